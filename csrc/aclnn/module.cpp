@@ -1,0 +1,74 @@
+// Python bindings, and the signature of each operator.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "two_phase.h"
+
+namespace py = pybind11;
+
+namespace aclnn {
+namespace {
+
+// Binds a class called `name`. Its instances are called as `op(prepare, *arguments)`, where
+// `prepare(workspace_bytes)` returns the workspace's owner, the workspace's address and the stream.
+template <class... Arguments>
+void bind_operator(py::module_& module, const char* name) {
+  using Operator = TwoPhase<Arguments...>;
+  py::class_<Operator>(module, name)
+      .def(
+          py::init([name](Loader& operators, Loader& runtime) { return Operator(name, operators, runtime); }))
+      .def("__call__", [](const Operator& op, const py::object& prepare, const Arguments&... arguments) {
+        py::tuple prepared;  // keeps the workspace until the launch has returned
+        py::gil_scoped_release release;
+        op(
+            [&](uint64_t bytes) {
+              py::gil_scoped_acquire acquire;
+              prepared = prepare(bytes);
+              return LaunchSite{reinterpret_cast<void*>(prepared[1].cast<uintptr_t>()),
+                                reinterpret_cast<void*>(prepared[2].cast<uintptr_t>())};
+            },
+            arguments...);
+      });
+}
+
+void bind_errors(py::module_& module) {
+  py::register_exception<MissingSymbol>(module, "MissingSymbol");
+  static const py::handle call_failed = py::exception<CallFailed>(module, "CallFailed").release();
+  py::register_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const CallFailed& failure) {
+      py::set_error(call_failed, py::make_tuple(failure.function, failure.status, py::bytes(failure.what())));
+    }
+  });
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_aclnn, module) {
+  bind_errors(module);
+  py::class_<Loader::Library>(module, "Library")
+      .def_readonly("name", &Loader::Library::name)
+      .def_readonly("error", &Loader::Library::error)
+      .def_property_readonly("is_open",
+                             [](const Loader::Library& library) { return library.handle != nullptr; });
+  py::class_<Loader>(module, "Loader")
+      .def(py::init<const std::vector<std::string>&>())
+      .def("libraries", &Loader::libraries)
+      .def("file_of", [](Loader& loader, const std::vector<std::string>& names) {
+        const auto symbols = loader.find(names);
+        return symbols ? std::optional(symbols->file) : std::nullopt;
+      });
+  module.def("soc_name", soc_name);
+
+  // self, seed, offset tensor, offset, lambd
+  bind_operator<Tensor, Tensor, Tensor, int64_t, double>(module, "aclnnStatelessExponentialTensor");
+  // self, element count, lambd, seed, offset
+  bind_operator<Tensor, int64_t, double, int64_t, int64_t>(module, "aclnnSimThreadExponential");
+  // tensors, dim, out
+  bind_operator<TensorList, int64_t, Tensor>(module, "aclnnStack");
+  // self, dims, keepdim, out
+  bind_operator<Tensor, Ints, bool, Tensor>(module, "aclnnAny");
+}
+
+}  // namespace aclnn

@@ -1,0 +1,78 @@
+// Vector types of `kWidth` lanes. Each file in this folder includes this in its own namespace, then defines:
+//
+//   multiply_wide              32 x 32 -> 64 bits. It may swap lanes, as `product_order` does
+//   product_order              that swap, which is its own inverse
+//   multiply_add               fused or not: callers do not depend on which
+//   to_float, widen, narrow    conversions that round to nearest even
+//   to_float16, from_float16   the same; `to_float16` sees no negative number and no NaN
+//   truncate, extend           between 32 and 16 bits, for values that fit
+//   at_least, less             comparisons, one bit a lane
+//   compress                   moves the kept lanes to the front
+
+typedef uint32_t U32 __attribute__((vector_size(4 * kWidth)));
+typedef int32_t I32 __attribute__((vector_size(4 * kWidth)));
+typedef float F32 __attribute__((vector_size(4 * kWidth)));
+typedef double F64 __attribute__((vector_size(4 * kWidth)));  // half as many lanes
+typedef uint16_t U16 __attribute__((vector_size(2 * kWidth)));
+using Mask = uint32_t;
+
+struct Product {
+  U32 high, low;
+};
+
+struct Halves {
+  F64 low, high;
+};
+
+template <class Vector, class Scalar>
+inline Vector splat(Scalar value) {
+  return value - Vector{};
+}
+
+template <class Vector>
+inline Vector load(const void* address) {
+  Vector value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+template <class Vector>
+inline void store(void* address, Vector value) {
+  std::memcpy(address, &value, sizeof value);
+}
+
+template <class Vector>
+inline Vector minimum(Vector a, Vector b) {
+  return a < b ? a : b;
+}
+
+template <class Vector>
+inline Vector maximum(Vector a, Vector b) {
+  return a > b ? a : b;
+}
+
+template <class Vector>
+inline auto largest_lane(Vector a) {
+  auto largest = a[0];
+  for (int i = 1; i < kWidth; ++i) largest = a[i] > largest ? a[i] : largest;
+  return largest;
+}
+
+inline U32 lane_numbers() {
+  static constexpr uint32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<U32>(kNumbers);
+}
+
+// For each mask, the shuffle that moves its lanes to the front, with `kParts` indices a lane.
+template <int kParts>
+struct KeptLanes {
+  uint8_t table[1 << kWidth][kWidth * kParts] = {};
+
+  constexpr KeptLanes() {
+    for (int mask = 0; mask < 1 << kWidth; ++mask) {
+      for (int part = 0, kept = 0; part < kWidth * kParts; ++part) {
+        if (mask >> part / kParts & 1) table[mask][kept++] = part;
+      }
+    }
+  }
+};

@@ -1,0 +1,84 @@
+"""From the numbers that users type to the ones that the ops take. torch.compile traces all of this."""
+
+import operator
+import reprlib
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+import torch
+from torch import Tensor
+
+from .errors import InvalidArgumentError
+
+INT64_MAX = 2**63 - 1
+
+IntOrTensor = SupportsIndex | Tensor
+
+
+def shown(value: object) -> str:
+    """A short description of a value, for an error. It never reads a tensor's elements."""
+    if isinstance(value, Tensor):
+        return f"a {value.dtype} tensor of shape {list(value.shape)}"
+    return f"{reprlib.repr(value)} ({type(value).__name__})"
+
+
+def check_tensor(op: str, name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise InvalidArgumentError(op, f"{name} must be a tensor, got {shown(value)}")
+
+
+def _as_integer(op: str, name: str, value: Any) -> int:
+    if type(value) is int or isinstance(value, torch.SymInt):
+        return value  # type: ignore[return-value]
+    if not isinstance(value, bool):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise InvalidArgumentError(op, f"{name} must be an integer, got {shown(value)}")
+
+
+def as_int(op: str, name: str, value: Any) -> int:
+    number = _as_integer(op, name, value)
+    if not -INT64_MAX - 1 <= number <= INT64_MAX:
+        raise InvalidArgumentError(
+            op, f"{name} overflows int64: it must be from -2**63 to 2**63 - 1, got {number}"
+        )
+    return number
+
+
+def as_ints(op: str, name: str, values: Any) -> list[int]:
+    """One integer, or any iterable of them, as a list."""
+    many = isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0
+    return [as_int(op, name, value) for value in (values if many else [values])]
+
+
+def as_float(op: str, name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    if not isinstance(value, (bool, str, bytes)) and not getattr(value, "requires_grad", False):
+        try:
+            return float(value)
+        except (TypeError, ValueError, OverflowError):
+            pass
+    raise InvalidArgumentError(op, f"{name} must be a real number that needs no gradient, got {shown(value)}")
+
+
+def signed(bits: int) -> int:
+    """The int64 with the same low 64 bits."""
+    return (bits + 2**63) % 2**64 - 2**63
+
+
+def as_bits(op: str, name: str, value: Any) -> int:
+    """Any 64-bit integer, signed or not, as the int64 with its bits."""
+    number = _as_integer(op, name, value)
+    if not -(2**63) <= number < 2**64:
+        raise InvalidArgumentError(op, f"{name} must fit 64 bits, from -2**63 to 2**64 - 1, got {number}")
+    return signed(number)
+
+
+def as_int64_tensor(op: str, name: str, values: Tensor) -> Tensor:
+    """A tensor of any integer dtype as int64, keeping the bits of uint64."""
+    if values.dtype.is_floating_point or values.dtype.is_complex or values.dtype == torch.bool:
+        raise InvalidArgumentError(op, f"{name} must hold integers, got {shown(values)}")
+    return values.view(torch.int64) if values.dtype == torch.uint64 else values.long()

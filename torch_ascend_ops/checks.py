@@ -1,0 +1,291 @@
+"""Operand checks for people who write their own Ascend ops. docs/checks.md lists the rules.
+
+They follow the checks of pypto, Huawei's tile compiler, and raise `OperandError` with its codes.
+Where a function takes a shape it also takes a tensor. `op` and `name` appear in the error.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from .arguments import as_int, as_ints, shown
+from .chips import A2_ARCH, A5_ARCHES, CHIPS, target_chip
+from .errors import OperandError
+from .formats import format_name, format_of
+
+__all__ = [
+    "ARCHES",
+    "DYNAMIC_SHAPE_COMPUTE_UNSUPPORTED",
+    "ERR_PARAM_DTYPE_UNSUPPORTED",
+    "ERR_PARAM_INVALID",
+    "ERR_PARAM_SHAPE_DIM_UNSUPPORTED",
+    "ERR_RUNTIME_NULLPTR",
+    "INT32_MAX",
+    "MAX_TENSOR_DIM",
+    "MIN_TENSOR_DIM",
+    "broadcast_axes",
+    "broadcast_shape",
+    "check_arch",
+    "check_axis",
+    "check_binary_operands",
+    "check_broadcastable",
+    "check_dtype",
+    "check_rank",
+    "check_same_dtype",
+    "check_same_format",
+    "check_same_rank",
+    "check_same_shape",
+    "check_size",
+    "check_static_shape",
+    "dtypes_for_arch",
+]
+
+ERR_PARAM_INVALID = 0xC0000
+ERR_PARAM_DTYPE_UNSUPPORTED = 0xC0001
+ERR_PARAM_SHAPE_DIM_UNSUPPORTED = 0xC0002
+ERR_RUNTIME_NULLPTR = 0xC2000
+DYNAMIC_SHAPE_COMPUTE_UNSUPPORTED = 0x21008
+
+MIN_TENSOR_DIM = 1
+MAX_TENSOR_DIM = 4
+INT32_MAX = 2**31 - 1
+ARCHES = tuple(sorted({chip.arch for chip in CHIPS} | {"DAV_3003", "DAV_3113"}))
+
+Shaped = Tensor | Sequence[int]
+DTypes = TypeVar("DTypes", bound=Collection[torch.dtype])
+
+
+def _present(op: str, name: str, operand: Any) -> Any:
+    if operand is None:
+        raise OperandError(op, f"{name} must be given, got None", ERR_RUNTIME_NULLPTR)
+    return operand
+
+
+def _shape(op: str, name: str, operand: Shaped) -> list[int]:
+    if isinstance(operand, Tensor):
+        return list(operand.shape)
+    return as_ints(op, f"each size of {name}", _present(op, name, operand))
+
+
+def _shapes(op: str, name: str, operands: Sequence[Shaped]) -> list[list[int]]:
+    return [_shape(op, f"{name}[{i}]", operand) for i, operand in enumerate(operands)]
+
+
+def _check_all_equal(op: str, name: str, what: str, values: Sequence[object], code: int) -> None:
+    for i, value in enumerate(values):
+        if value != values[0]:
+            problem = (
+                f"{name} must all have the same {what}, got {values[0]} at index 0 and {value} at index {i}"
+            )
+            raise OperandError(op, problem, code)
+
+
+def _padded(shapes: list[list[int]]) -> list[list[int]]:
+    rank = max(map(len, shapes), default=0)
+    return [[1] * (rank - len(shape)) + shape for shape in shapes]
+
+
+def broadcast_shape(*operands: Shaped, op: str = "broadcast_shape") -> tuple[int, ...]:
+    """The shape that the operands broadcast to, as in torch. A size of -1 is one that is not known yet."""
+    shapes = _shapes(op, "operands", operands)
+    result = []
+    for axis, sizes in enumerate(zip(*_padded(shapes))):
+        known = [size for size in sizes if size not in (1, -1)]
+        if any(size != known[0] or size < 0 for size in known):
+            problem = (
+                f"shapes {shapes} do not broadcast: the sizes on axis {axis} must be equal or 1, got {sizes}"
+            )
+            raise OperandError(op, problem, ERR_PARAM_INVALID)
+        result.append(known[0] if known else min(sizes))
+    return tuple(result)
+
+
+def broadcast_axes(first: Shaped, second: Shaped, *, op: str = "broadcast_axes") -> tuple[int, ...]:
+    """The axes of the broadcast shape along which one of the two operands is repeated."""
+    broadcast_shape(first, second, op=op)
+    pairs = zip(*_padded(_shapes(op, "operands", [first, second])))
+    return tuple(axis for axis, (a, b) in enumerate(pairs) if a != b and 1 in (a, b))
+
+
+def check_axis(axis: int, rank: int | Shaped, *, op: str = "check_axis", name: str = "axis") -> int:
+    """Returns `axis` counted from the front. `rank` is a number of dims, or the operand that has them."""
+    axis = as_int(op, name, axis)
+    count = (
+        len(_shape(op, "rank", rank))
+        if isinstance(rank, (Tensor, Sequence))
+        else as_int(op, "rank", _present(op, "rank", rank))
+    )
+    if not -count <= axis < count:
+        allowed = f"it must be from {-count} to {count - 1}" if count else "a 0-d operand has no axis"
+        raise OperandError(op, f"{name} is out of range: {allowed}, got {axis}", ERR_PARAM_INVALID)
+    return axis % count
+
+
+def check_rank(
+    operand: Shaped,
+    least: int = MIN_TENSOR_DIM,
+    most: int = MAX_TENSOR_DIM,
+    *,
+    op: str = "check_rank",
+    name: str = "operand",
+) -> None:
+    """The operand has from `least` to `most` dims."""
+    shape = _shape(op, name, operand)
+    if not least <= len(shape) <= most:
+        allowed = least if least == most else f"{least} to {most}"
+        problem = f"{name} must have {allowed} dims, got {len(shape)} (shape {shape})"
+        raise OperandError(op, problem, ERR_PARAM_SHAPE_DIM_UNSUPPORTED)
+
+
+def check_same_rank(
+    operands: Sequence[Shaped], *, op: str = "check_same_rank", name: str = "operands"
+) -> None:
+    """The operands have equally many dims."""
+    ranks = [len(shape) for shape in _shapes(op, name, operands)]
+    _check_all_equal(op, name, "number of dims", ranks, ERR_PARAM_SHAPE_DIM_UNSUPPORTED)
+
+
+def check_size(operand: Shaped, *, op: str = "check_size", name: str = "operand") -> None:
+    """Each size, and the number of elements, is at most INT32_MAX. Unknown sizes do not count."""
+    shape = _shape(op, name, operand)
+    known = [size for size in shape if size >= 0]
+    if max([*known, math.prod(known)]) > INT32_MAX:
+        problem = f"{name} must have sizes and an element count of at most {INT32_MAX}, got shape {shape}"
+        raise OperandError(op, problem, ERR_PARAM_INVALID)
+
+
+def check_same_shape(
+    operands: Sequence[Shaped], *, op: str = "check_same_shape", name: str = "operands"
+) -> None:
+    """The operands have one shape."""
+    _check_all_equal(op, name, "shape", _shapes(op, name, operands), ERR_PARAM_INVALID)
+
+
+def check_broadcastable(
+    operands: Sequence[Shaped], *, op: str = "check_broadcastable", name: str = "operands"
+) -> None:
+    """The operands have equally many dims, and on each axis their sizes are equal or 1."""
+    shapes = _shapes(op, name, operands)
+    _check_all_equal(op, name, "number of dims", [len(shape) for shape in shapes], ERR_PARAM_INVALID)
+    broadcast_shape(*shapes, op=op)
+
+
+def check_static_shape(
+    operand: Shaped, *, allow_empty: bool = False, op: str = "check_static_shape", name: str = "operand"
+) -> None:
+    """Every size is known: neither negative nor symbolic. pypto computes on no empty tensor either."""
+    least = 0 if allow_empty else 1
+    for axis, size in enumerate(_shape(op, name, operand)):
+        if isinstance(size, torch.SymInt) or size < least:
+            problem = f"{name} must have static sizes of at least {least}, got {size} on axis {axis}"
+            raise OperandError(op, problem, DYNAMIC_SHAPE_COMPUTE_UNSUPPORTED)
+
+
+def _dtype(op: str, name: str, operand: Any) -> torch.dtype:
+    if isinstance(operand, torch.dtype):
+        return operand
+    if not hasattr(_present(op, name, operand), "dtype"):
+        raise OperandError(op, f"{name} must be a tensor or a dtype, got {shown(operand)}", ERR_PARAM_INVALID)
+    return operand.dtype if isinstance(operand, Tensor) else getattr(torch, operand.dtype.name)
+
+
+def check_dtype(
+    operand: Tensor | torch.dtype,
+    supported: Collection[torch.dtype],
+    *,
+    op: str = "check_dtype",
+    name: str = "operand",
+) -> None:
+    """The operand's dtype is one of `supported`."""
+    dtype = _dtype(op, name, operand)
+    if dtype not in supported:
+        allowed = ", ".join(sorted(str(each).removeprefix("torch.") for each in supported)) or "none"
+        problem = f"{name} has the unsupported dtype {dtype}; supported: {allowed}"
+        raise OperandError(op, problem, ERR_PARAM_DTYPE_UNSUPPORTED)
+
+
+def _python_type(dtype: torch.dtype) -> type:
+    return (
+        bool
+        if dtype == torch.bool
+        else complex
+        if dtype.is_complex
+        else float
+        if dtype.is_floating_point
+        else int
+    )
+
+
+def check_same_dtype(
+    operands: Sequence[Any], *, op: str = "check_same_dtype", name: str = "operands"
+) -> None:
+    """Tensors, dtypes and scalars agree, with no promotion. A Python number agrees with any dtype of its kind."""
+    numbers = (bool, int, float, complex)
+    typed = {
+        i: _dtype(op, f"{name}[{i}]", each) for i, each in enumerate(operands) if type(each) not in numbers
+    }
+    first = next(iter(typed.values()), None)
+    dtypes = [
+        typed[i]
+        if i in typed
+        else first
+        if first and type(each) is _python_type(first)
+        else type(each).__name__
+        for i, each in enumerate(operands)
+    ]
+    _check_all_equal(op, name, "dtype", dtypes, ERR_PARAM_DTYPE_UNSUPPORTED)
+
+
+def _format(op: str, name: str, operand: Tensor | str | int) -> str:
+    if isinstance(operand, Tensor):
+        return format_of(operand)
+    if isinstance(operand, str):
+        aliases = {"NZ": "FRACTAL_NZ"} | dict.fromkeys(("NCHW", "NHWC", "NCDHW", "NCL"), "ND")
+        return aliases.get(operand.upper(), operand.upper())
+    return format_name(as_int(op, name, _present(op, name, operand)))
+
+
+def check_same_format(
+    operands: Sequence[Tensor | str | int], *, op: str = "check_same_format", name: str = "operands"
+) -> None:
+    """Tensors, format names and aclFormat numbers agree. All ordinary strided memory counts as ND."""
+    formats = [_format(op, f"{name}[{i}]", operand) for i, operand in enumerate(operands)]
+    _check_all_equal(op, name, "format", formats, ERR_PARAM_INVALID)
+
+
+def _arch(op: str, arch: str | None) -> str:
+    name = target_chip().arch if arch is None else str(arch).strip().upper()
+    if name not in ARCHES:
+        raise OperandError(op, f"unknown architecture {arch!r}; the known ones are {', '.join(ARCHES)}")
+    return name
+
+
+def check_arch(supported: Collection[str], *, arch: str | None = None, op: str = "check_arch") -> None:
+    """`arch`, by default the target's, is one of `supported`. An empty collection allows all."""
+    allowed = [_arch(op, each) for each in ([supported] if isinstance(supported, str) else supported)]
+    current = _arch(op, arch)
+    if allowed and current not in allowed:
+        raise OperandError(op, f"the architecture must be one of {', '.join(allowed)}, got {current}")
+
+
+def dtypes_for_arch(
+    a2a3: DTypes, a5: DTypes, *, older: DTypes | None = None, arch: str | None = None
+) -> DTypes:
+    """The set for `arch`, by default the target's. Chips before the A2 get `older`, or else `a2a3`."""
+    current = _arch("dtypes_for_arch", arch)
+    if current in A5_ARCHES:
+        return a5
+    return a2a3 if current == A2_ARCH or older is None else older
+
+
+def check_binary_operands(first: Shaped, second: Shaped, *, op: str = "check_binary_operands") -> None:
+    """pypto's checks of an elementwise op's two operands, in its order. Dtypes are not among them."""
+    check_rank(first, op=op, name="first")
+    check_size(first, op=op, name="first")
+    check_size(second, op=op, name="second")
+    check_same_rank([first, second], op=op)
+    check_broadcastable([first, second], op=op)
+    check_same_format([each if isinstance(each, Tensor) else "ND" for each in (first, second)], op=op)

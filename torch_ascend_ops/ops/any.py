@@ -1,0 +1,155 @@
+"""any."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, SupportsIndex
+
+import torch
+from torch import Tensor
+
+from .. import checks, sharding
+from ..arguments import as_ints, check_tensor, shown
+from ..backends import aclnn
+from ..errors import InvalidArgumentError
+from ..library import LIBRARY, Keys, composite, kernel, returns_nothing
+from . import contract
+from .info import OpInfo, Route
+
+OP = "any"
+OPERATOR = "aclnnAny"
+
+OUT_DTYPES = frozenset({torch.bool, torch.uint8})
+DTYPES = OUT_DTYPES | {
+    torch.int8, torch.int16, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64,
+}  # fmt: skip
+
+
+def _check(x: Tensor, dim: Sequence[int] | None) -> list[int]:
+    """Returns the dims to reduce, counted from the front. A 0-d tensor has none."""
+    contract.check_operand(OP, "self", x, DTYPES)
+    if not dim:
+        return list(range(x.dim()))
+    dims = [checks.check_axis(each, max(x.dim(), 1), op=OP, name="dim") for each in dim]
+    if len(set(dims)) < len(dims):
+        raise InvalidArgumentError(OP, f"dim must name each dim once, got {list(dim)} for {x.dim()} dims")
+    return dims if x.dim() else []
+
+
+def _result_shape(x: Tensor, dims: Sequence[int], keepdim: bool) -> list[int]:
+    return [1 if dim in dims else size for dim, size in enumerate(x.shape) if keepdim or dim not in dims]
+
+
+def _new_result(x: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
+    return x.new_empty(
+        _result_shape(x, dims, keepdim), dtype=torch.uint8 if x.dtype == torch.uint8 else torch.bool
+    )
+
+
+def _run(x: Tensor, dims: Sequence[int], keepdim: bool, out: Tensor) -> None:
+    contract.check_chip_dtypes(OP, "self", x, (x.dtype,), DTYPES)
+    if contract.uses_cann(x):
+        aclnn.check_format(OP, "self", x)
+        if out.numel():
+            aclnn.launch(OP, OPERATOR, x.device, aclnn.describe(x), dims, keepdim, aclnn.describe(out))
+    elif len(dims) == x.dim() and not keepdim:
+        torch.any(x, out=out)  # faster than naming every dim
+    else:
+        torch.any(x, tuple(dims), keepdim, out=out)
+
+
+@kernel("_any(Tensor self, int[] dims, bool keepdim) -> Tensor", _new_result)
+def _any(x: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
+    out = _new_result(x, dims, keepdim)
+    _run(x, dims, keepdim, out)
+    return out
+
+
+@kernel("_any_into(Tensor self, int[] dims, bool keepdim, Tensor(a!) result) -> ()", returns_nothing)
+def _any_into(x: Tensor, dims: Sequence[int], keepdim: bool, out: Tensor) -> None:
+    contract.check_apart(OP, out, [x])
+    if contract.uses_cann(out):
+        aclnn.check_format(OP, "out", out)
+    _run(x, dims, keepdim, out)
+
+
+@torch.library.register_vmap(_any.op, lib=LIBRARY)
+def _any_batched(
+    info: Any, in_dims: tuple[int, ...], x: Tensor, dims: list[int], keepdim: bool
+) -> tuple[Tensor, int]:
+    x = x.movedim(in_dims[0], 0)
+    if not dims:  # each sample is 0-d, and no dims would mean all of them
+        return _any.op(x[..., None], [1], False), 0
+    if x.dim() > contract.MAX_RANK and info.batch_size:
+        return torch.stack([_any.op(sample, dims, keepdim) for sample in x]), 0
+    return _any.op(x, [dim + 1 for dim in dims], keepdim), 0
+
+
+def _any_sharded(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
+    (settled,) = sharding.settle([x])
+    local = _any.op(sharding.local_of(settled), dims, keepdim)
+    kept = [dim for dim in range(x.dim()) if keepdim or dim not in dims]
+    placements = [
+        sharding.pending_max() if dim in dims else sharding.sharded(None if dim is None else kept.index(dim))
+        for dim in map(sharding.shard_dim, settled.placements)
+    ]
+    # int32 is a dtype that every collective backend can reduce.
+    return sharding.assemble(local.int(), x, placements, _result_shape(x, dims, keepdim)).to(local.dtype)
+
+
+@composite("any(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor")
+def _public(keys: Keys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False) -> Tensor:
+    dims = _check(x, dim)
+    if sharding.is_dtensor(x):
+        return _any_sharded(x, dims, keepdim)
+    return _any(keys, x.detach() if x.is_floating_point() else x, dims, keepdim)
+
+
+@composite("any.out(Tensor self, int[1]? dim=None, bool keepdim=False, *, Tensor(a!) out) -> Tensor(a!)")
+def _public_out(
+    keys: Keys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False, *, out: Tensor
+) -> Tensor:
+    dims = _check(x, dim)
+    checks.check_dtype(out, OUT_DTYPES, op=OP, name="out")
+    sharding.check_one_mesh(OP, "self and out", [x, out])
+    contract.prepare_out(OP, out, _result_shape(x, dims, keepdim), x.device)
+    if sharding.is_dtensor(x):
+        return out.copy_(_any_sharded(x, dims, keepdim))
+    _any_into(keys, x.detach(), dims, keepdim, out)
+    torch._C._increment_version((out,))
+    return out
+
+
+def any(
+    x: Tensor,
+    dim: SupportsIndex | Iterable[SupportsIndex] | None = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`torch.any`, within what aclnnAny accepts on the NPU or on the target chip. `dim=[]` reduces every dim."""
+    check_tensor(OP, "x", x)
+    if keepdim not in (True, False):
+        raise InvalidArgumentError(OP, f"keepdim must be True or False, got {shown(keepdim)}")
+    dims = None if dim is None else as_ints(OP, "dim", dim)
+    if out is None:
+        return _public(x, dims, bool(keepdim))
+    check_tensor(OP, "out", out)
+    return _public_out(x, dims, bool(keepdim), out=out)
+
+
+def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
+    sparse = (torch.arange(24) % 7 == 3).view(2, 3, 4)
+    special = torch.tensor([[0.0, -0.0], [float("nan"), 0.0], [0.0, float("-inf")]])
+    yield (sparse.to(device),)
+    yield (sparse.to(torch.uint8) * 200).to(device), [-1], True
+    yield (sparse.long() << 40).to(device).transpose(0, 2), [0, 2]
+    yield sparse.half().to(device), []
+    # On an NPU each of these takes a route of its own.
+    for dtype in (torch.float32, torch.float16, torch.float64):
+        yield special.to(dtype).to(device), [1]
+    yield torch.tensor(2.0).to(device), [0]
+    yield torch.zeros(0, 3).to(device), [0]
+
+
+INFO = OpInfo(
+    OP, _public, _samples, lambda chip: contract.dtypes_on(chip, DTYPES), (OPERATOR,), lambda: Route(OPERATOR)
+)

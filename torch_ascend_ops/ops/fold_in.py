@@ -1,0 +1,119 @@
+"""fold_in: new seeds from a seed and some identifiers."""
+
+from collections.abc import Iterator
+from typing import Any, SupportsIndex, overload
+
+import torch
+from torch import Tensor
+
+from .. import checks, sharding
+from ..arguments import IntOrTensor, as_bits, as_int64_tensor, signed
+from ..backends import aclnn, cpu
+from ..backends.choice import is_native
+from ..errors import InvalidArgumentError
+from ..library import LIBRARY, Keys, composite, kernel
+from ..philox import fold
+from .info import OpInfo, Route
+
+OP = "fold_in"
+
+
+def _device_of(seeds: Tensor, ids: Tensor) -> torch.device:
+    return ids.device if seeds.is_cpu else seeds.device
+
+
+def _folded_like(seeds: Tensor, ids: Tensor) -> Tensor:
+    return seeds.new_empty(torch.broadcast_shapes(seeds.shape, ids.shape), device=_device_of(seeds, ids))
+
+
+# A kernel, because inductor's C++ may assume that the products do not overflow.
+@kernel("_fold_seeds(Tensor seeds, Tensor ids) -> Tensor", _folded_like)
+def _fold_tensors(seeds: Tensor, ids: Tensor) -> Tensor:
+    device = _device_of(seeds, ids)
+    seeds, ids = torch.broadcast_tensors(
+        aclnn.upload(OP, "seed", seeds, device), aclnn.upload(OP, "an id", ids, device)
+    )
+    return cpu.fold_in(seeds, ids) if seeds.is_cpu and is_native() else fold(seeds, ids).contiguous()
+
+
+@torch.library.register_vmap(_fold_tensors.op, lib=LIBRARY)
+def _fold_batched(info: Any, in_dims: tuple[int | None, ...], *operands: Tensor) -> tuple[Tensor, int]:
+    batched = [each[None] if dim is None else each.movedim(dim, 0) for each, dim in zip(operands, in_dims)]
+    rank = max(each.dim() for each in batched)
+    return _fold_tensors.op(*(each[(slice(None), *[None] * (rank - each.dim()))] for each in batched)), 0
+
+
+@composite("_fold_in(Tensor seeds, Tensor ids) -> Tensor")
+def _fold_in(keys: Keys, seeds: Tensor, ids: Tensor) -> Tensor:
+    checks.broadcast_shape(seeds, ids, op=OP)
+    if not (seeds.is_cpu or ids.is_cpu or seeds.device == ids.device):
+        raise InvalidArgumentError(
+            OP, f"tensors must be on the CPU or on one device, got {seeds.device} and {ids.device}"
+        )
+    return _fold_tensors(keys, sharding.whole_of(seeds), sharding.whole_of(ids))
+
+
+def _unknown_int(seed: int, identifier: int) -> Any:
+    from torch._guards import detect_fake_mode
+
+    mode = detect_fake_mode()
+    assert mode is not None and mode.shape_env is not None
+    return mode.shape_env.create_unbacked_symint()
+
+
+LIBRARY.define("_fold_ints(SymInt seed, SymInt id) -> SymInt")
+LIBRARY.impl(
+    "_fold_ints", lambda seed, identifier: signed(fold(seed, identifier)), "CompositeExplicitAutograd"
+)
+torch.library.register_fake("ascend::_fold_ints", _unknown_int, lib=LIBRARY)
+
+
+def _fold_numbers(seed: int, identifier: int) -> int:
+    if torch.compiler.is_compiling():
+        from torch.fx.experimental.symbolic_shapes import has_static_value
+
+        # Ten rounds of symbolic arithmetic would swamp the compiler.
+        if not (has_static_value(seed) and has_static_value(identifier)):
+            return torch.ops.ascend._fold_ints(seed, identifier)
+    return signed(fold(seed, identifier))
+
+
+def _as_operand(name: str, value: Any) -> int | Tensor:
+    if isinstance(value, Tensor):
+        return as_int64_tensor(OP, name, value)
+    return as_bits(OP, name, value)
+
+
+@overload
+def fold_in(seed: Tensor, *ids: IntOrTensor) -> Tensor: ...  # type: ignore[overload-overlap]
+@overload
+def fold_in(seed: SupportsIndex, *ids: int) -> int: ...
+@overload
+def fold_in(seed: SupportsIndex, *ids: IntOrTensor) -> Any: ...
+def fold_in(seed: IntOrTensor, *ids: IntOrTensor) -> int | Tensor:
+    """A seed whose stream is independent of `seed`'s, and of that of any other sequence of `ids`.
+
+    Ints give an int from 0 to 2**64 - 1. If any argument is a tensor, they broadcast and give an int64 tensor.
+    """
+    result = _as_operand("seed", seed)
+    for each in ids:
+        identifier = _as_operand("each id", each)
+        if isinstance(result, Tensor):
+            if not isinstance(identifier, Tensor):
+                identifier = torch.full((), identifier, dtype=torch.int64, device=result.device)
+            result = _fold_in(result, identifier)
+        elif isinstance(identifier, Tensor):
+            result = _fold_in(torch.full((), result, dtype=torch.int64, device=identifier.device), identifier)
+        else:
+            result = _fold_numbers(result, identifier)
+    return result if isinstance(result, Tensor) else result % 2**64
+
+
+def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
+    yield torch.tensor([0]).to(device), torch.tensor([0]).to(device)
+    yield torch.tensor([[-1], [2**63 - 1]]).to(device), torch.tensor([1, 2**40, -5]).to(device)
+
+
+INFO = OpInfo(
+    OP, _fold_in, _samples, lambda chip: (torch.int64,), (), lambda: Route("torch_npu's integer ops")
+)

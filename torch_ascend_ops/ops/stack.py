@@ -1,0 +1,247 @@
+"""stack."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, SupportsIndex
+
+import torch
+from torch import Tensor
+from torch._C._functorch import TransformType, get_interpreter_stack
+
+from .. import checks, sharding
+from ..arguments import as_int, check_tensor, shown
+from ..backends import aclnn
+from ..errors import InvalidArgumentError
+from ..library import LIBRARY, Keys, composite, in_forward_ad, is_eager, is_eager_cpu, kernel, returns_nothing
+from . import contract
+from .info import OpInfo, Route
+
+OP = "stack"
+OPERATOR = "aclnnStack"
+
+_WIDE_UNSIGNED = frozenset({torch.uint16, torch.uint32, torch.uint64})
+DTYPES = _WIDE_UNSIGNED | {
+    torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64,
+    torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128,
+}  # fmt: skip
+
+
+def _dtypes_of(tensors: Iterable[Tensor]) -> set[torch.dtype]:
+    return {tensor.dtype for tensor in tensors}
+
+
+def _promoted(dtypes: set[torch.dtype]) -> torch.dtype:
+    for dtype in dtypes - DTYPES:
+        checks.check_dtype(dtype, DTYPES, op=OP, name="one of tensors")
+    # aclnn and torch disagree on how these promote, so allow only what both do.
+    if len(dtypes) > 1 and dtypes & _WIDE_UNSIGNED:
+        found = ", ".join(sorted(map(str, dtypes)))
+        raise InvalidArgumentError(
+            OP,
+            f"the dtypes of tensors do not promote: uint16, uint32 and uint64 mix with no other, got {found}",
+        )
+    return functools.reduce(torch.promote_types, dtypes)
+
+
+def _check(tensors: Sequence[Tensor], dim: int) -> tuple[int, torch.dtype]:
+    """Returns `dim` counted from the front, and the result's dtype."""
+    if not tensors:
+        raise InvalidArgumentError(OP, "tensors must hold at least one tensor, got an empty list")
+    first, dtype = tensors[0], _promoted(_dtypes_of(tensors))
+    shape, device = first.shape, first.device
+    contract.check_operand(OP, "tensors[0]", first, DTYPES)
+    for i, tensor in enumerate(tensors):
+        if tensor.device != device:
+            raise InvalidArgumentError(
+                OP, f"tensors must be on one device, got {device} at index 0 and {tensor.device} at index {i}"
+            )
+        if tensor.shape != shape or tensor.layout is not torch.strided:
+            checks.check_same_shape(tensors, op=OP, name="tensors")
+            contract.check_operand(OP, f"tensors[{i}]", tensor, DTYPES)
+    return checks.check_axis(dim, len(shape) + 1, op=OP, name="dim"), dtype
+
+
+def _result_shape(tensors: Sequence[Tensor], dim: int) -> list[int]:
+    shape = tensors[0].shape
+    return [*shape[:dim], len(tensors), *shape[dim:]]
+
+
+def _launch(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
+    dtypes = _dtypes_of(tensors)
+    promoted = _promoted(dtypes)
+    # aclnn casts to the promoted dtype and then to out's, which rounds twice where torch rounds once.
+    if (len(dtypes) > 1 and promoted != out.dtype) or promoted == torch.complex128:
+        tensors = [tensor.to(out.dtype) for tensor in tensors]
+    tensors = [tensor.resolve_conj().resolve_neg() for tensor in tensors]
+    # Its concat has no complex128, and its results have at most 8 dims.
+    as_pairs = promoted == out.dtype == torch.complex128
+    flatten = out.dim() + as_pairs > contract.MAX_RANK
+    direct = not (out.is_conj() or out.is_neg() or (flatten and not out.is_contiguous()))
+    result = view = out if direct else torch.empty(out.shape, dtype=out.dtype, device=out.device)
+    if flatten:
+        outer = math.prod(out.shape[:dim])
+        tensors, view, dim = (
+            [tensor.reshape(outer, -1) for tensor in tensors],
+            view.view(outer, len(tensors), -1),
+            1,
+        )
+    if as_pairs:
+        tensors, view = [torch.view_as_real(tensor) for tensor in tensors], torch.view_as_real(view)
+    aclnn.launch(
+        OP, OPERATOR, out.device, [aclnn.describe(tensor) for tensor in tensors], dim, aclnn.describe(view)
+    )
+    if not direct:
+        out.copy_(result)
+
+
+def _run(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
+    contract.check_chip_dtypes(OP, "one of tensors", out, _dtypes_of(tensors), DTYPES)
+    if not contract.uses_cann(out):
+        torch.stack(list(tensors), dim, out=out)
+        return
+    for i, tensor in enumerate(tensors):
+        aclnn.check_format(OP, f"tensors[{i}]", tensor)
+    if out.numel():
+        _launch(tensors, dim, out)
+
+
+def _new_result(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    return tensors[0].new_empty(_result_shape(tensors, dim), dtype=_promoted(_dtypes_of(tensors)))
+
+
+@kernel("_stack(Tensor[] tensors, int dim) -> Tensor", _new_result)
+def _stack(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    out = _new_result(tensors, dim)
+    _run(tensors, dim, out)
+    return out
+
+
+@kernel("_stack_into(Tensor[] tensors, int dim, Tensor(a!) result) -> ()", returns_nothing)
+def _stack_into(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
+    contract.check_chip_dtypes(OP, "out", out, {out.dtype}, DTYPES)
+    contract.check_apart(OP, out, tensors)
+    if contract.uses_cann(out):
+        aclnn.check_format(OP, "out", out)
+    _run(tensors, dim, out)
+
+
+def _remember(ctx: Any, inputs: tuple[Sequence[Tensor], int], output: Tensor) -> None:
+    tensors, ctx.dim = inputs
+    ctx.is_complex = [tensor.is_complex() for tensor in tensors]
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[list[Tensor], None]:
+    return [
+        part if keep else torch.real(part) for part, keep in zip(grad.unbind(ctx.dim), ctx.is_complex)
+    ], None
+
+
+torch.library.register_autograd(_stack.op, _backward, setup_context=_remember, lib=LIBRARY)
+
+
+@torch.library.register_vmap(_stack.op, lib=LIBRARY)
+def _stack_batched(
+    info: Any, in_dims: tuple[list[int | None], None], tensors: list[Tensor], dim: int
+) -> tuple[Tensor, int]:
+    batched = [
+        tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
+        for tensor, axis in zip(tensors, in_dims[0])
+    ]
+    return _stack.op(batched, dim + 1), 0
+
+
+def _stack_quickly(tensors: Sequence[Tensor], dim: int) -> Tensor | None:
+    """On a CPU, torch.stack checks shapes and devices far faster than Python can. None if it will not do."""
+    first = tensors[0]
+    # After a first input that is not contiguous, the result may be channels-last.
+    if first.dim() > contract.MAX_RANK or first.layout is not torch.strided or not first.is_contiguous():
+        return None
+    try:
+        dtypes = set(map(operator.attrgetter("dtype"), tensors))
+        if len(dtypes) > 1 or first.dtype not in DTYPES:
+            _promoted(dtypes)
+        contract.check_chip_dtypes(OP, "one of tensors", first, dtypes, DTYPES)
+        result = torch.stack(tensors, dim)  # type: ignore[arg-type]
+    except (RuntimeError, IndexError, TypeError, AttributeError):
+        return None  # the full checks say why
+    return result.contiguous() if result.is_cpu else None
+
+
+def _stack_sharded(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    sharding.check_one_mesh(OP, "tensors", tensors)
+    settled = sharding.settle(tensors)
+    dims = map(sharding.shard_dim, settled[0].placements)
+    placements = [sharding.sharded(None if each is None else each + (each >= dim)) for each in dims]
+    local = _stack.op([tensor.to_local() for tensor in settled], dim)
+    return sharding.assemble(local, settled[0], placements, _result_shape(tensors, dim))
+
+
+@composite("stack(Tensor[] tensors, int dim=0) -> Tensor")
+def _public(keys: Keys, tensors: list[Tensor], dim: int = 0) -> Tensor:
+    if tensors and is_eager_cpu(keys) and (result := _stack_quickly(tensors, dim)) is not None:
+        return result
+    dim, _ = _check(tensors, dim)
+    if not is_eager(keys) and any(map(sharding.is_dtensor, tensors)):
+        return _stack_sharded(tensors, dim)
+    # A registered backward serves neither forward mode nor torch.func's derivatives.
+    if in_forward_ad() or any(level.key() != TransformType.Vmap for level in get_interpreter_stack() or ()):
+        contract.check_chip_dtypes(OP, "one of tensors", tensors[0], _dtypes_of(tensors), DTYPES)
+        return torch.stack(tensors, dim).contiguous()
+    return _stack.op(tensors, dim) if contract.needs_grad(tensors) else _stack(keys, tensors, dim)
+
+
+@composite("stack.out(Tensor[] tensors, int dim=0, *, Tensor(a!) out) -> Tensor(a!)")
+def _public_out(keys: Keys, tensors: list[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
+    dim, dtype = _check(tensors, dim)
+    checks.check_dtype(out, DTYPES, op=OP, name="out")
+    if not torch.can_cast(dtype, out.dtype):
+        raise InvalidArgumentError(
+            OP, f"out must have a dtype that the result's, {dtype}, can be cast to, got {out.dtype}"
+        )
+    contract.check_no_derivatives(OP, [*tensors, out])
+    if not is_eager(keys):
+        sharding.check_one_mesh(OP, "tensors and out", [*tensors, out])
+    contract.prepare_out(OP, out, _result_shape(tensors, dim), tensors[0].device)
+    if sharding.is_dtensor(out):
+        return out.copy_(_stack_sharded([tensor.to(out.dtype) for tensor in sharding.settle(tensors)], dim))
+    _stack_into(keys, tensors, dim, out)
+    torch._C._increment_version((out,))
+    return out
+
+
+def stack(tensors: Iterable[Tensor], dim: SupportsIndex = 0, *, out: Tensor | None = None) -> Tensor:
+    """`torch.stack`, within what aclnnStack accepts on the NPU or on the target chip. The result is contiguous."""
+    if isinstance(tensors, Tensor) or not isinstance(tensors, Iterable):
+        raise InvalidArgumentError(OP, f"tensors must be a list of tensors, got {shown(tensors)}")
+    tensors, dim = list(tensors), as_int(OP, "dim", dim)
+    # Passing a long list through the dispatcher takes as long as stacking it.
+    on_cpu = (
+        not torch.compiler.is_compiling() and tensors and type(tensors[0]) is Tensor and tensors[0].is_cpu
+    )
+    if out is None and on_cpu and (result := _stack_quickly(tensors, dim)) is not None:
+        return result
+    for tensor in tensors:
+        check_tensor(OP, "each of tensors", tensor)
+    if out is None:
+        return _public(tensors, dim)
+    check_tensor(OP, "out", out)
+    return _public_out(tensors, dim, out=out)
+
+
+def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
+    def counting(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.arange(1, math.prod(shape) + 1).view(shape).to(dtype).to(device)
+
+    yield [counting(2, 3), counting(3, 2).t()], -1
+    yield ([counting(dtype=torch.int64)] * 2,)
+    yield [counting(0, 2), counting(0, 2)], 1
+    yield [counting(4, dtype=torch.int32), counting(4, dtype=torch.float16)], 0
+    yield list(counting(33, 2, dtype=torch.int8).unbind()), 1
+    yield [counting(2, 1, 1, 2, 1, 1, 1, 3)] * 2, 4
+
+
+INFO = OpInfo(
+    OP, _public, _samples, lambda chip: contract.dtypes_on(chip, DTYPES), (OPERATOR,), lambda: Route(OPERATOR)
+)

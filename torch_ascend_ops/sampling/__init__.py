@@ -1,0 +1,1 @@
+"""Sampling as pure functions of a seed. docs/sampling.md defines the results."""

@@ -1,0 +1,95 @@
+"""The layout of the random stream: rounds, offsets and the pieces of a large tensor. See docs/stream.md."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, SupportsIndex
+
+import torch
+from torch import Tensor
+
+from . import checks
+from .arguments import INT64_MAX, as_int
+from .errors import InvalidArgumentError
+
+LANES = 159_744
+ROUND = 4 * LANES
+DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class Stream(NamedTuple):
+    """What a fill draws. Its tensors are on the accelerator: values that the host can see are ints."""
+
+    seed: int | Tensor
+    offset: int
+    offset_tensor: Tensor | None = None  # added to `offset`
+    lambd: float = 1.0
+
+
+class Piece(NamedTuple):
+    """Elements `begin` to `end` of a tensor are a fill of their own, at `offset` more than the call's."""
+
+    begin: int
+    end: int
+    offset: int
+
+
+def piece_limit(dtype: torch.dtype) -> int:
+    """The most elements in one piece: the last must start below byte 2**31 - 1."""
+    return (2**31 - 2) // dtype.itemsize + 1
+
+
+def _piece_increment(numel: int) -> int:
+    return 4 * ((numel + ROUND - 1) // ROUND)
+
+
+def _increment_of_pieces(numel: int, limit: int) -> int:
+    # After some halvings there are `count` pieces, of `size` or `size + 1` elements.
+    count = 1
+    while numel // count > limit:
+        count *= 2
+    size, larger = numel // count, numel % count
+    one_larger = _piece_increment(size + 1)
+    if size == limit:
+        one_larger = _piece_increment((size + 1) // 2) + _piece_increment(size // 2 + 1)
+    return (count - larger) * _piece_increment(size) + larger * one_larger
+
+
+def pieces(numel: int, dtype: torch.dtype, begin: int, end: int) -> Iterator[Piece]:
+    """The pieces of a tensor of `numel` elements that hold any of its elements from `begin` to `end`."""
+    limit = piece_limit(dtype)
+
+    def split(first: int, size: int, offset: int) -> Iterator[Piece]:
+        if max(first, begin) >= min(first + size, end):
+            return
+        if size <= limit:
+            yield Piece(first, first + size, offset)
+        else:
+            half = size // 2
+            yield from split(first, half, offset)
+            yield from split(first + half, size - half, offset + _increment_of_pieces(half, limit))
+
+    return split(0, numel, 0 if numel <= limit else _piece_increment(numel))
+
+
+def offset_increment(numel: SupportsIndex, dtype: torch.dtype = torch.float32) -> int:
+    """How much offset a fill of `numel` elements uses. Step by this, and no number is drawn twice."""
+    count = as_int("offset_increment", "numel", numel)
+    if count < 0:
+        raise InvalidArgumentError("offset_increment", f"numel must not be negative, got {count}")
+    checks.check_dtype(dtype, DTYPES, op="offset_increment", name="dtype")
+    if count <= piece_limit(dtype):
+        return _piece_increment(count)
+    return _piece_increment(count) + _increment_of_pieces(count, piece_limit(dtype))
+
+
+def check_offset(op: str, total: int) -> None:
+    if not 0 <= total <= INT64_MAX:
+        fault = "is negative" if total < 0 else "overflows int64"
+        raise InvalidArgumentError(
+            op, f"the total offset {fault}: it must be from 0 to 2**63 - 4, got {total}"
+        )
+    if total % 4:
+        raise InvalidArgumentError(
+            op,
+            f"the total offset must be a multiple of 4, got {total}. An NPU rounds it up, so offset=step would "
+            "repeat the noise: use offset=step * offset_increment(numel)",
+        )
