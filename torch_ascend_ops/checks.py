@@ -77,9 +77,7 @@ def _shapes(op: str, name: str, operands: Sequence[Shaped]) -> list[list[int]]:
 def _check_all_equal(op: str, name: str, what: str, values: Sequence[object], code: int) -> None:
     for i, value in enumerate(values):
         if value != values[0]:
-            problem = (
-                f"{name} must all have the same {what}, got {values[0]} at index 0 and {value} at index {i}"
-            )
+            problem = f"{name} must all have the same {what}, got {values[0]} at index 0 and {value} at index {i}"
             raise OperandError(op, problem, code)
 
 
@@ -95,9 +93,7 @@ def broadcast_shape(*operands: Shaped, op: str = "broadcast_shape") -> tuple[int
     for axis, sizes in enumerate(zip(*_padded(shapes))):
         known = [size for size in sizes if size not in (1, -1)]
         if any(size != known[0] or size < 0 for size in known):
-            problem = (
-                f"shapes {shapes} do not broadcast: the sizes on axis {axis} must be equal or 1, got {sizes}"
-            )
+            problem = f"shapes {shapes} do not broadcast: the sizes on axis {axis} must be equal or 1, got {sizes}"
             raise OperandError(op, problem, ERR_PARAM_INVALID)
         result.append(known[0] if known else min(sizes))
     return tuple(result)
@@ -140,9 +136,7 @@ def check_rank(
         raise OperandError(op, problem, ERR_PARAM_SHAPE_DIM_UNSUPPORTED)
 
 
-def check_same_rank(
-    operands: Sequence[Shaped], *, op: str = "check_same_rank", name: str = "operands"
-) -> None:
+def check_same_rank(operands: Sequence[Shaped], *, op: str = "check_same_rank", name: str = "operands") -> None:
     """The operands have equally many dims."""
     ranks = [len(shape) for shape in _shapes(op, name, operands)]
     _check_all_equal(op, name, "number of dims", ranks, ERR_PARAM_SHAPE_DIM_UNSUPPORTED)
@@ -157,16 +151,12 @@ def check_size(operand: Shaped, *, op: str = "check_size", name: str = "operand"
         raise OperandError(op, problem, ERR_PARAM_INVALID)
 
 
-def check_same_shape(
-    operands: Sequence[Shaped], *, op: str = "check_same_shape", name: str = "operands"
-) -> None:
+def check_same_shape(operands: Sequence[Shaped], *, op: str = "check_same_shape", name: str = "operands") -> None:
     """The operands have one shape."""
     _check_all_equal(op, name, "shape", _shapes(op, name, operands), ERR_PARAM_INVALID)
 
 
-def check_broadcastable(
-    operands: Sequence[Shaped], *, op: str = "check_broadcastable", name: str = "operands"
-) -> None:
+def check_broadcastable(operands: Sequence[Shaped], *, op: str = "check_broadcastable", name: str = "operands") -> None:
     """The operands have equally many dims, and on each axis their sizes are equal or 1."""
     shapes = _shapes(op, name, operands)
     _check_all_equal(op, name, "number of dims", [len(shape) for shape in shapes], ERR_PARAM_INVALID)
@@ -208,32 +198,16 @@ def check_dtype(
 
 
 def _python_type(dtype: torch.dtype) -> type:
-    return (
-        bool
-        if dtype == torch.bool
-        else complex
-        if dtype.is_complex
-        else float
-        if dtype.is_floating_point
-        else int
-    )
+    return bool if dtype == torch.bool else complex if dtype.is_complex else float if dtype.is_floating_point else int
 
 
-def check_same_dtype(
-    operands: Sequence[Any], *, op: str = "check_same_dtype", name: str = "operands"
-) -> None:
+def check_same_dtype(operands: Sequence[Any], *, op: str = "check_same_dtype", name: str = "operands") -> None:
     """Tensors, dtypes and scalars agree, with no promotion. A Python number agrees with any dtype of its kind."""
     numbers = (bool, int, float, complex)
-    typed = {
-        i: _dtype(op, f"{name}[{i}]", each) for i, each in enumerate(operands) if type(each) not in numbers
-    }
+    typed = {i: _dtype(op, f"{name}[{i}]", each) for i, each in enumerate(operands) if type(each) not in numbers}
     first = next(iter(typed.values()), None)
     dtypes = [
-        typed[i]
-        if i in typed
-        else first
-        if first and type(each) is _python_type(first)
-        else type(each).__name__
+        typed[i] if i in typed else first if first and type(each) is _python_type(first) else type(each).__name__
         for i, each in enumerate(operands)
     ]
     _check_all_equal(op, name, "dtype", dtypes, ERR_PARAM_DTYPE_UNSUPPORTED)
@@ -271,9 +245,7 @@ def check_arch(supported: Collection[str], *, arch: str | None = None, op: str =
         raise OperandError(op, f"the architecture must be one of {', '.join(allowed)}, got {current}")
 
 
-def dtypes_for_arch(
-    a2a3: DTypes, a5: DTypes, *, older: DTypes | None = None, arch: str | None = None
-) -> DTypes:
+def dtypes_for_arch(a2a3: DTypes, a5: DTypes, *, older: DTypes | None = None, arch: str | None = None) -> DTypes:
     """The set for `arch`, by default the target's. Chips before the A2 get `older`, or else `a2a3`."""
     current = _arch("dtypes_for_arch", arch)
     if current in A5_ARCHES:

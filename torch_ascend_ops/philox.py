@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 MASK = 0xFFFFFFFF
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
@@ -10,14 +12,22 @@ _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 Word = Any
 
 
+def _high(value: Word) -> Word:
+    """The high 32 bits, with their sign."""
+    if isinstance(value, int) or value.device.type != "npu":
+        return value >> 32
+    # torch_npu would copy the 32 from the host for each shift, which a graph cannot safely replay.
+    return value.contiguous()[..., None].view(torch.int32)[..., 1].long()
+
+
 def halves(value: Word) -> tuple[Word, Word]:
     """The low and the high 32 bits."""
-    return value & MASK, (value >> 32) & MASK
+    return value & MASK, _high(value) & MASK
 
 
 def _half_round(factor: Word, multiplier: int, other: Word, key: Word) -> tuple[Word, Word]:
     product = factor * multiplier  # a tensor wraps around, which keeps all 64 bits
-    mixed = (product >> 32) ^ other
+    mixed = _high(product) ^ other
     mixed ^= key
     mixed &= MASK
     # A tensor's low half is masked after its next use. An int must fit int64 before that.

@@ -111,9 +111,7 @@ def whole_of(tensor: Any) -> Any:
 def assemble(local: Tensor, like: DTensor, placements: Sequence[Placement], shape: Sequence[int]) -> DTensor:
     """A contiguous DTensor on the mesh of `like`, with any pending reduction carried out."""
     strides = tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
-    tensor = _api().DTensor.from_local(
-        local, like.device_mesh, placements, shape=torch.Size(shape), stride=strides
-    )
+    tensor = _api().DTensor.from_local(local, like.device_mesh, placements, shape=torch.Size(shape), stride=strides)
     return settle([tensor])[0]
 
 
@@ -137,6 +135,4 @@ def check_one_mesh(op: str, name: str, tensors: Sequence[Tensor]) -> None:
     for i, mesh in enumerate(meshes):
         if mesh != meshes[0]:
             found = f"{meshes[0] or 'a plain tensor'} at index 0 and {mesh or 'a plain tensor'} at index {i}"
-            raise InvalidArgumentError(
-                op, f"{name} must be all plain tensors or all DTensors on one mesh, got {found}"
-            )
+            raise InvalidArgumentError(op, f"{name} must be all plain tensors or all DTensors on one mesh, got {found}")

@@ -84,9 +84,7 @@ def offset_increment(numel: SupportsIndex, dtype: torch.dtype = torch.float32) -
 def check_offset(op: str, total: int) -> None:
     if not 0 <= total <= INT64_MAX:
         fault = "is negative" if total < 0 else "overflows int64"
-        raise InvalidArgumentError(
-            op, f"the total offset {fault}: it must be from 0 to 2**63 - 4, got {total}"
-        )
+        raise InvalidArgumentError(op, f"the total offset {fault}: it must be from 0 to 2**63 - 4, got {total}")
     if total % 4:
         raise InvalidArgumentError(
             op,

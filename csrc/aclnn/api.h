@@ -25,9 +25,8 @@ struct CallFailed : std::runtime_error {
 };
 
 struct Api {
-  aclTensor* (*create_tensor)(const int64_t* shape, uint64_t rank, int dtype, const int64_t* strides,
-                              int64_t offset, int format, const int64_t* storage_shape, uint64_t storage_rank,
-                              void* data);
+  aclTensor* (*create_tensor)(const int64_t* shape, uint64_t rank, int dtype, const int64_t* strides, int64_t offset,
+                              int format, const int64_t* storage_shape, uint64_t storage_rank, void* data);
   aclIntArray* (*create_int_array)(const int64_t* values, uint64_t count);
   aclTensorList* (*create_tensor_list)(const aclTensor* const* items, uint64_t count);
   Status (*destroy_tensor)(const aclTensor*);

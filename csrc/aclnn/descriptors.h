@@ -25,22 +25,21 @@ Handle<T> own(const Api& api, const char* creator, T* created, Status (*destroy)
 
 inline Handle<aclTensor> describe(const Api& api, const Tensor& tensor) {
   const auto& [shape, strides, offset, dtype, format, storage, data] = tensor;
-  aclTensor* created = api.create_tensor(shape.data(), shape.size(), dtype, strides.data(), offset, format,
-                                         &storage, 1, reinterpret_cast<void*>(data));
+  aclTensor* created = api.create_tensor(shape.data(), shape.size(), dtype, strides.data(), offset, format, &storage, 1,
+                                         reinterpret_cast<void*>(data));
   return own(api, "aclCreateTensor", created, api.destroy_tensor);
 }
 
 inline Handle<aclIntArray> describe(const Api& api, const Ints& values) {
-  return own(api, "aclCreateIntArray", api.create_int_array(values.data(), values.size()),
-             api.destroy_int_array);
+  return own(api, "aclCreateIntArray", api.create_int_array(values.data(), values.size()), api.destroy_int_array);
 }
 
 inline Handle<aclTensorList> describe(const Api& api, const TensorList& tensors) {
   std::vector<Handle<aclTensor>> owners;
   std::vector<const aclTensor*> items;
   for (const Tensor& tensor : tensors) items.push_back(owners.emplace_back(describe(api, tensor)).get());
-  auto list = own(api, "aclCreateTensorList", api.create_tensor_list(items.data(), items.size()),
-                  api.destroy_tensor_list);
+  auto list =
+      own(api, "aclCreateTensorList", api.create_tensor_list(items.data(), items.size()), api.destroy_tensor_list);
   for (auto& owner : owners) owner.release();  // the list destroys its tensors
   return list;
 }

@@ -15,8 +15,7 @@ template <class... Arguments>
 void bind_operator(py::module_& module, const char* name) {
   using Operator = TwoPhase<Arguments...>;
   py::class_<Operator>(module, name)
-      .def(
-          py::init([name](Loader& operators, Loader& runtime) { return Operator(name, operators, runtime); }))
+      .def(py::init([name](Loader& operators, Loader& runtime) { return Operator(name, operators, runtime); }))
       .def("__call__", [](const Operator& op, const py::object& prepare, const Arguments&... arguments) {
         py::tuple prepared;  // keeps the workspace until the launch has returned
         py::gil_scoped_release release;
@@ -50,8 +49,7 @@ PYBIND11_MODULE(_aclnn, module) {
   py::class_<Loader::Library>(module, "Library")
       .def_readonly("name", &Loader::Library::name)
       .def_readonly("error", &Loader::Library::error)
-      .def_property_readonly("is_open",
-                             [](const Loader::Library& library) { return library.handle != nullptr; });
+      .def_property_readonly("is_open", [](const Loader::Library& library) { return library.handle != nullptr; });
   py::class_<Loader>(module, "Loader")
       .def(py::init<const std::vector<std::string>&>())
       .def("libraries", &Loader::libraries)

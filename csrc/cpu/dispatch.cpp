@@ -10,8 +10,7 @@ std::vector<const Kernels*> supported_kernels() {
 #if defined(__x86_64__)
   // Every CPU with AVX2 and FMA also has F16C, which older compilers cannot ask about.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
-      supported.push_back(&kAvx512);
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) supported.push_back(&kAvx512);
     supported.push_back(&kAvx2);
   }
 #elif defined(__aarch64__)

@@ -8,8 +8,7 @@ inline auto to_values(U32 words, float scale) {
     constexpr uint32_t kMidpoint = 1 << (Format::kDroppedBits - 1);
     const F32 rough = rough_log(u) * scale;
     const U32 distance = ((U32)rough + (kMidpoint + kRoughLogSteps)) & (2 * kMidpoint - 1);
-    const Mask unsure =
-        less((I32)distance, splat<I32>(2 * kRoughLogSteps + 1)) | Format::rounds_elsewhere(rough);
+    const Mask unsure = less((I32)distance, splat<I32>(2 * kRoughLogSteps + 1)) | Format::rounds_elsewhere(rough);
     if (__builtin_expect(!unsure, 1)) return Format::pack(rough);
   }
   return Format::pack(exact_log(u) * scale);
@@ -51,8 +50,7 @@ void generate_words(const Philox& philox, uint32_t first_lane, int64_t count, Ti
   }
 }
 
-inline void generate_tile(const Philox& philox, unsigned words, uint32_t first_lane, int64_t count,
-                          Tile& tile) {
+inline void generate_tile(const Philox& philox, unsigned words, uint32_t first_lane, int64_t count, Tile& tile) {
   switch (words) {
     case 1:
       return generate_words<1>(philox, first_lane, count, tile);
@@ -104,8 +102,7 @@ class RowCursor {
 inline void fill_round(const FillJob& job, int64_t round) {
   const Philox philox(job.seed, job.first_block + round);
   const int64_t start = job.origin + round * kRound, item_size = job.dtype == DType::kFloat32 ? 4 : 2;
-  RowCursor rows[4] = {
-      {job, start}, {job, start + kLanes}, {job, start + 2 * kLanes}, {job, start + 3 * kLanes}};
+  RowCursor rows[4] = {{job, start}, {job, start + kLanes}, {job, start + 2 * kLanes}, {job, start + 3 * kLanes}};
   alignas(64) Tile tile;
   while (true) {
     const int64_t first = std::min({rows[0].lane, rows[1].lane, rows[2].lane, rows[3].lane});

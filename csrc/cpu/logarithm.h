@@ -18,9 +18,8 @@ inline Reduced reduce(F32 u) {
 }
 
 // ln(m) = s * P(s^2) with s = (m - 1) / (m + 1). P is the Chebyshev fit of 2 atanh(s) / s.
-constexpr double kLogSeries[] = {0x1.0000000000001p+1, 0x1.5555555552d4fp-1, 0x1.999999a43529cp-2,
-                                 0x1.249240b85ac48p-2, 0x1.c722ccfbc1a56p-3, 0x1.73231efeced33p-3,
-                                 0x1.58d5e946c97cdp-3};
+constexpr double kLogSeries[] = {0x1.0000000000001p+1, 0x1.5555555552d4fp-1, 0x1.999999a43529cp-2, 0x1.249240b85ac48p-2,
+                                 0x1.c722ccfbc1a56p-3, 0x1.73231efeced33p-3, 0x1.58d5e946c97cdp-3};
 constexpr double kLn2 = 0x1.62e42fefa39efp-1;
 
 template <class Vector, class Scalar, int kTerms>

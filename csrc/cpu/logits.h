@@ -4,8 +4,7 @@ constexpr float kLowestExponent = -87.0f;  // e^-87 is still a normal float32
 
 // e^x for x <= 0, in the same unfused float32 steps as `exp_exactly` in sampling/plain.py.
 inline F32 exp_exactly(F32 exponent) {
-  constexpr float kSeries[] = {
-      0x1.6d117cp-10f, 0x1.120be2p-7f, 0x1.555518p-5f, 0x1.5554dcp-3f, 0.5f, 1.0f, 1.0f};
+  constexpr float kSeries[] = {0x1.6d117cp-10f, 0x1.120be2p-7f, 0x1.555518p-5f, 0x1.5554dcp-3f, 0.5f, 1.0f, 1.0f};
   const F32 x = maximum(exponent, splat<F32>(kLowestExponent));
   const F32 n = (x * 0x1.715476p+0f + 0x1.8p23f) - 0x1.8p23f;
   const F32 r = (x - n * 0x1.63p-1f) + n * 0x1.bd0106p-13f;
@@ -52,8 +51,7 @@ class LogitsRow {
 
   template <class Format>
   int64_t ticket(const LogitsJob& job, int64_t r) {
-    const auto* row =
-        static_cast<const typename Format::Element*>(job.logits.data) + r * job.logits.row_stride;
+    const auto* row = static_cast<const typename Format::Element*>(job.logits.data) + r * job.logits.row_stride;
     if (!read<Format>(row, job.logits.column_stride)) return kInvalidTicket;
     if (largest_ == -kInfinity) return kNoTicket;
     if (job.temperature[r] == 0) return int64_t{1} << 31 | (kTokenMask - first_largest());
@@ -66,8 +64,7 @@ class LogitsRow {
     // The winner among all tokens, if it is in the nucleus, is the winner within it. If it is not, neither is
     // any token ranked below it. So a few races replace the sort.
     while (true) {
-      const int64_t best =
-          racer_.ticket(weights_.get(), job.streams.seeds[r], job.streams.first_block(r), 0, 0);
+      const int64_t best = racer_.ticket(weights_.get(), job.streams.seeds[r], job.streams.first_block(r), 0, 0);
       if (p == 1.0f || keep_only_above(kTokenMask - (best & kTokenMask)) < nucleus) return best;
     }
   }
@@ -182,6 +179,5 @@ class LogitsRow {
 
 void sample_logits(const LogitsJob& job, int64_t row_begin, int64_t row_end) {
   LogitsRow row(job.logits.columns);
-  for (int64_t r = row_begin; r < row_end; ++r)
-    job.tickets[r] = FOR_FORMAT(job.logits.dtype, row.ticket, job, r);
+  for (int64_t r = row_begin; r < row_end; ++r) job.tickets[r] = FOR_FORMAT(job.logits.dtype, row.ticket, job, r);
 }

@@ -13,8 +13,8 @@ namespace ascend {
 namespace {
 
 // `torch_parallel_for`, of torch's stable C interface. It follows torch.set_num_threads.
-using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain,
-                                void (*body)(int64_t, int64_t, void*), void* context);
+using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_t, int64_t, void*),
+                                void* context);
 ParallelFor torch_parallel_for = nullptr;
 
 constexpr int64_t kThreadElements = 16384;  // less work than this does not repay waking a thread
@@ -27,9 +27,7 @@ void parallel(int64_t count, int64_t elements, Body body) {
   py::gil_scoped_release release;
   const int64_t grain = std::max<int64_t>(1, kThreadElements / std::max<int64_t>(1, elements));
   if (count < 2 * grain) return body(0, count);
-  const auto call = [](int64_t begin, int64_t end, void* context) {
-    (*static_cast<Body*>(context))(begin, end);
-  };
+  const auto call = [](int64_t begin, int64_t end, void* context) { (*static_cast<Body*>(context))(begin, end); };
   // Scratch memory is all that a body can fail to get.
   if (torch_parallel_for(0, count, grain, call, &body) != 0) throw std::bad_alloc();
 }
@@ -39,19 +37,10 @@ T* pointer(uintptr_t address) {
   return reinterpret_cast<T*>(address);
 }
 
-void fill_piece(const Kernels& kernels, uintptr_t out, int dtype, uint64_t seed, uint64_t offset,
-                double lambd, const Box& box, int64_t origin, int64_t begin, int64_t end) {
-  const FillJob job{pointer<void>(out),
-                    DType(dtype),
-                    seed,
-                    offset / 4,
-                    scale_for(lambd),
-                    box,
-                    origin,
-                    begin,
-                    end,
-                    0,
-                    kLanes};
+void fill_piece(const Kernels& kernels, uintptr_t out, int dtype, uint64_t seed, uint64_t offset, double lambd,
+                const Box& box, int64_t origin, int64_t begin, int64_t end) {
+  const FillJob job{
+      pointer<void>(out), DType(dtype), seed, offset / 4, scale_for(lambd), box, origin, begin, end, 0, kLanes};
   if (box.rank == 1 && end - begin > kLanes) {
     // Threads that split the lanes never compute the same Philox block twice.
     constexpr int64_t kSteps = kLanes / kLaneStep;
@@ -111,18 +100,15 @@ void sample_probs(const Kernels& kernels, const MatrixFields& probs, uintptr_t s
 }
 
 void sample_logits(const Kernels& kernels, const MatrixFields& logits, uintptr_t seeds, uintptr_t positions,
-                   uint64_t increment, uintptr_t temperature, uintptr_t top_k, uintptr_t top_p,
-                   uintptr_t tickets) {
-  const LogitsJob job{
-      matrix_of(logits),           {pointer<int64_t>(seeds), pointer<int64_t>(positions), increment, 0},
-      pointer<float>(temperature), pointer<int64_t>(top_k),
-      pointer<float>(top_p),       pointer<int64_t>(tickets)};
+                   uint64_t increment, uintptr_t temperature, uintptr_t top_k, uintptr_t top_p, uintptr_t tickets) {
+  const LogitsJob job{matrix_of(logits),           {pointer<int64_t>(seeds), pointer<int64_t>(positions), increment, 0},
+                      pointer<float>(temperature), pointer<int64_t>(top_k),
+                      pointer<float>(top_p),       pointer<int64_t>(tickets)};
   parallel(std::get<2>(logits)[0], job.logits.columns,
            [&](int64_t begin, int64_t end) { kernels.sample_logits(job, begin, end); });
 }
 
-void transform(const Kernels& kernels, uintptr_t words, int64_t count, double lambd, int dtype,
-               uintptr_t out) {
+void transform(const Kernels& kernels, uintptr_t words, int64_t count, double lambd, int dtype, uintptr_t out) {
   kernels.transform(pointer<uint32_t>(words), count, scale_for(lambd), DType(dtype), pointer<void>(out));
 }
 

@@ -10,10 +10,7 @@ constexpr int64_t groups_in(int64_t count) { return (count + kGroup - 1) / kGrou
 class Race {
  public:
   Race(uint64_t seed, uint64_t block, int word, float largest_weight)
-      : philox_(seed, block),
-        word_(word),
-        large_(largest_weight >= 0x1p32f),
-        scale_(large_ ? 0x1p-64f : 0x1p64f) {}
+      : philox_(seed, block), word_(word), large_(largest_weight >= 0x1p32f), scale_(large_ ? 0x1p-64f : 0x1p64f) {}
 
   // Noise is at least 2^-24, so a lighter token has lost whatever it draws.
   F32 lightest_contender() const { return splat<F32>(lightest_); }
@@ -124,8 +121,8 @@ inline U32 group_maxima(const typename Format::Element* weights) {
 // The ticket for `count` weights that lie within one row of the stream, from its element `element` on.
 // `maxima` is scratch for one vector a group.
 template <class Format>
-int64_t race_segment(const typename Format::Element* weights, int64_t count, uint64_t seed,
-                     uint64_t first_block, int64_t element, int64_t token, float* maxima) {
+int64_t race_segment(const typename Format::Element* weights, int64_t count, uint64_t seed, uint64_t first_block,
+                     int64_t element, int64_t token, float* maxima) {
   const int64_t whole_groups = count / kGroup;
   typename Format::Element tail[kGroup] = {};
   std::copy(weights + whole_groups * kGroup, weights + count, tail);
@@ -147,14 +144,12 @@ int64_t race_segment(const typename Format::Element* weights, int64_t count, uin
   // The heaviest token runs first, to set a score that prunes the rest.
   int64_t top = 0;
   while (!at_least(load<F32>(maxima + top * kWidth), splat<F32>(largest))) ++top;
-  race.enter<Format>(top < whole_groups ? weights + top * kGroup : tail, kGroupVectors,
-                     first_lane + top * kGroup);
+  race.enter<Format>(top < whole_groups ? weights + top * kGroup : tail, kGroupVectors, first_lane + top * kGroup);
   race.run_all();
 
   for (int64_t g = 0; g <= whole_groups; ++g) {
     if (g == top || !at_least(load<F32>(maxima + g * kWidth), race.lightest_contender())) continue;
-    race.enter<Format>(g < whole_groups ? weights + g * kGroup : tail, kGroupVectors,
-                       first_lane + g * kGroup);
+    race.enter<Format>(g < whole_groups ? weights + g * kGroup : tail, kGroupVectors, first_lane + g * kGroup);
   }
   race.run_all();
   return race.ticket(token - first_lane);
@@ -172,8 +167,7 @@ class RowRacer {
         maxima_(new float[(groups_in(std::min(columns, kLanes)) + 1) * kWidth]),
         gathered_(stride == 1 ? nullptr : new Element[std::min(columns, kLanes)]) {}
 
-  int64_t ticket(const Element* row, uint64_t seed, uint64_t first_block, int64_t first_element,
-                 int64_t first_token) {
+  int64_t ticket(const Element* row, uint64_t seed, uint64_t first_block, int64_t first_element, int64_t first_token) {
     int64_t best = kNoTicket;
     for (int64_t column = 0, count; column < columns_; column += count) {
       const int64_t element = first_element + column;
@@ -183,8 +177,8 @@ class RowRacer {
         for (int64_t i = 0; i < count; ++i) gathered_[i] = weights[i * stride_];
         weights = gathered_.get();
       }
-      best = std::max(best, race_segment<Format>(weights, count, seed, first_block, element,
-                                                 first_token + column, maxima_.get()));
+      best = std::max(
+          best, race_segment<Format>(weights, count, seed, first_block, element, first_token + column, maxima_.get()));
     }
     return best;
   }
@@ -200,8 +194,8 @@ void sample_probs_as(const ProbsJob& job, int64_t row_begin, int64_t row_end) {
   RowRacer<Format> racer(job.probs.columns, job.probs.column_stride);
   for (int64_t r = row_begin; r < row_end; ++r) {
     const auto* row = static_cast<const typename Format::Element*>(job.probs.data) + r * job.probs.row_stride;
-    job.tickets[r] = racer.ticket(row, job.streams.seeds[r], job.streams.first_block(r), job.first_element,
-                                  job.first_token);
+    job.tickets[r] =
+        racer.ticket(row, job.streams.seeds[r], job.streams.first_block(r), job.first_element, job.first_token);
   }
 }
 

@@ -65,9 +65,7 @@ def launch(op: str, operator: str, device: torch.device, *arguments: Any) -> Non
     entry_point, npu, index = cann.entry_point(op, operator), _torch_npu(), device.index
 
     def prepare(workspace_bytes: int) -> tuple[Tensor | None, int, int]:
-        workspace = (
-            torch.empty(workspace_bytes, dtype=torch.uint8, device=device) if workspace_bytes else None
-        )
+        workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device) if workspace_bytes else None
         # Fetching the stream waits until torch_npu's worker has launched all that is queued on the current
         # device. It comes last, because allocating can queue work too.
         return (
@@ -76,18 +74,17 @@ def launch(op: str, operator: str, device: torch.device, *arguments: Any) -> Non
             npu._npu_getCurrentRawStream(index),
         )
 
-    previous = npu._npu_exchangeDevice(index)  # torch.npu.device, at a fraction of its cost
     try:
-        entry_point(prepare, *arguments)
+        if npu._npu_getDeviceWithoutSet() == index:  # the guard would do nothing, slowly
+            entry_point(prepare, *arguments)
+        else:
+            with torch.get_device_module("npu").device(index):
+                entry_point(prepare, *arguments)
     except _aclnn.CallFailed as failure:
         function, status, text = failure.args
         phase = "phase 2" if function == operator else "phase 1"
         said = text.decode(errors="replace").strip() or "nothing"
-        raise AclnnCallError(
-            op, f"{phase} of {operator} failed in {function}. CANN said: {said}", status
-        ) from None
-    finally:
-        npu._npu_maybeExchangeDevice(previous)
+        raise AclnnCallError(op, f"{phase} of {operator} failed in {function}. CANN said: {said}", status) from None
 
 
 def refuse_capture(op: str, device: torch.device, reason: str) -> None:

@@ -54,9 +54,7 @@ def _matrix(rows: Tensor) -> tuple[int, int, torch.Size, tuple[int, ...]]:
     return rows.data_ptr(), DTYPE_CODES[rows.dtype], rows.shape, rows.stride()
 
 
-def probs_tickets(
-    probs: Tensor, seeds: Tensor, positions: Tensor, first_token: int, vocabulary: int
-) -> Tensor:
+def probs_tickets(probs: Tensor, seeds: Tensor, positions: Tensor, first_token: int, vocabulary: int) -> Tensor:
     probs, seeds, positions = probs.resolve_neg(), _dense(seeds), _dense(positions)
     best = None
     for piece in pieces(vocabulary, torch.float32, first_token, first_token + probs.shape[1]):

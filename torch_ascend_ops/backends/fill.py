@@ -77,9 +77,7 @@ def fill(out: Tensor, stream: Stream, shard: Shard | None = None, may_overrun: b
         reference.fill(out, stream, shard)
 
 
-def noise_rows(
-    op: str, like: Tensor, seeds: Tensor, positions: Tensor, first_token: int, vocabulary: int
-) -> Tensor:
+def noise_rows(op: str, like: Tensor, seeds: Tensor, positions: Tensor, first_token: int, vocabulary: int) -> Tensor:
     """Float32 noise of the shape of `like`: each row has its own seed and position, and costs one launch."""
     (rows, columns), device, increment = like.shape, like.device, offset_increment(vocabulary)
     if keeps_seeds_on_device(device):

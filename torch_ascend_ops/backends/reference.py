@@ -46,9 +46,7 @@ def _fill_piece(out: Tensor, stream: Stream, first_block: Word) -> None:
 def _fill_box(out: Tensor, stream: Stream, first_block: Word, box: Box, piece: Piece) -> None:
     chunk, end = _chunk(out.device), box.count_before(piece.end)
     for begin in range(box.count_before(piece.begin), end, chunk):
-        index = (
-            box.global_index(torch.arange(begin, min(begin + chunk, end), device=out.device)) - piece.begin
-        )
+        index = box.global_index(torch.arange(begin, min(begin + chunk, end), device=out.device)) - piece.begin
         words = philox((*halves(first_block + index // ROUND), index % LANES, 0), stream.seed)
         word = torch.stack(words).gather(0, (index // LANES % 4)[None])[0]
         out[begin : begin + word.numel()].copy_(exponential_from_words(word, stream.lambd))

@@ -12,7 +12,7 @@ from ..backends import aclnn
 from ..errors import InvalidArgumentError
 from ..library import LIBRARY, Keys, composite, kernel, returns_nothing
 from . import contract
-from .info import OpInfo, Route
+from .info import OpInfo, route
 
 OP = "any"
 OPERATOR = "aclnnAny"
@@ -39,9 +39,7 @@ def _result_shape(x: Tensor, dims: Sequence[int], keepdim: bool) -> list[int]:
 
 
 def _new_result(x: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
-    return x.new_empty(
-        _result_shape(x, dims, keepdim), dtype=torch.uint8 if x.dtype == torch.uint8 else torch.bool
-    )
+    return x.new_empty(_result_shape(x, dims, keepdim), dtype=torch.uint8 if x.dtype == torch.uint8 else torch.bool)
 
 
 def _run(x: Tensor, dims: Sequence[int], keepdim: bool, out: Tensor) -> None:
@@ -72,9 +70,7 @@ def _any_into(x: Tensor, dims: Sequence[int], keepdim: bool, out: Tensor) -> Non
 
 
 @torch.library.register_vmap(_any.op, lib=LIBRARY)
-def _any_batched(
-    info: Any, in_dims: tuple[int, ...], x: Tensor, dims: list[int], keepdim: bool
-) -> tuple[Tensor, int]:
+def _any_batched(info: Any, in_dims: tuple[int, ...], x: Tensor, dims: list[int], keepdim: bool) -> tuple[Tensor, int]:
     x = x.movedim(in_dims[0], 0)
     if not dims:  # each sample is 0-d, and no dims would mean all of them
         return _any.op(x[..., None], [1], False), 0
@@ -104,9 +100,7 @@ def _public(keys: Keys, x: Tensor, dim: list[int] | None = None, keepdim: bool =
 
 
 @composite("any.out(Tensor self, int[1]? dim=None, bool keepdim=False, *, Tensor(a!) out) -> Tensor(a!)")
-def _public_out(
-    keys: Keys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False, *, out: Tensor
-) -> Tensor:
+def _public_out(keys: Keys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False, *, out: Tensor) -> Tensor:
     dims = _check(x, dim)
     checks.check_dtype(out, OUT_DTYPES, op=OP, name="out")
     sharding.check_one_mesh(OP, "self and out", [x, out])
@@ -151,5 +145,5 @@ def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
 
 
 INFO = OpInfo(
-    OP, _public, _samples, lambda chip: contract.dtypes_on(chip, DTYPES), (OPERATOR,), lambda: Route(OPERATOR)
+    OP, _public, _samples, lambda chip: contract.dtypes_on(chip, DTYPES), (OPERATOR,), lambda: route(OPERATOR)
 )

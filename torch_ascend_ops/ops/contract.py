@@ -30,9 +30,7 @@ def check_chip_dtypes(
     """The chip, which is the NPU that holds `tensor` or else the target, supports the `found` dtypes."""
     if torch.bfloat16 in found:
         chip = cann.chip(op) if uses_cann(tensor) else target_chip()
-        checks.check_dtype(
-            torch.bfloat16, dtypes_on(chip, dtypes), op=op, name=f"on the chip {chip.family}, {name}"
-        )
+        checks.check_dtype(torch.bfloat16, dtypes_on(chip, dtypes), op=op, name=f"on the chip {chip.family}, {name}")
 
 
 def check_operand(op: str, name: str, tensor: Tensor, dtypes: Collection[torch.dtype]) -> None:
@@ -45,9 +43,7 @@ def check_operand(op: str, name: str, tensor: Tensor, dtypes: Collection[torch.d
 
 
 def check_writable(op: str, name: str, tensor: Tensor) -> None:
-    if not tensor.is_contiguous() and any(
-        step == 0 and size > 1 for size, step in zip(tensor.shape, tensor.stride())
-    ):
+    if not tensor.is_contiguous() and any(step == 0 and size > 1 for size, step in zip(tensor.shape, tensor.stride())):
         raise InvalidArgumentError(
             op,
             f"{name} must not be expanded, as its elements would overlap: got shape {list(tensor.shape)} with "
@@ -80,12 +76,8 @@ def prepare_out(op: str, out: Tensor, shape: Sequence[int], device: torch.device
 
 def check_no_derivatives(op: str, tensors: Sequence[Tensor]) -> None:
     unpack = torch.autograd.forward_ad.unpack_dual
-    if needs_grad(tensors) or (
-        in_forward_ad() and any(unpack(tensor).tangent is not None for tensor in tensors)
-    ):
-        raise InvalidArgumentError(
-            op, "out= has no derivatives, but an argument requires grad; leave out= off"
-        )
+    if needs_grad(tensors) or (in_forward_ad() and any(unpack(tensor).tangent is not None for tensor in tensors)):
+        raise InvalidArgumentError(op, "out= has no derivatives, but an argument requires grad; leave out= off")
 
 
 def _byte_range(tensor: Tensor) -> range:
@@ -120,6 +112,4 @@ def check_apart(op: str, out: Tensor, inputs: Sequence[Tensor]) -> None:
         theirs = tensor.untyped_storage()
         near = theirs.data_ptr() < end and begin < theirs.data_ptr() + theirs.nbytes()
         if near and out.numel() and tensor.numel() and _share_bytes(out, tensor):
-            raise InvalidArgumentError(
-                op, f"out must not overlap an input, but it shares memory with input {i}"
-            )
+            raise InvalidArgumentError(op, f"out must not overlap an input, but it shares memory with input {i}")

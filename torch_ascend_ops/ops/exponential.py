@@ -16,7 +16,7 @@ from ..errors import InvalidArgumentError
 from ..library import LIBRARY, Keys, composite, in_forward_ad, is_eager, kernel, returns_nothing
 from ..stream import DTYPES, Stream, check_offset
 from .contract import MAX_RANK, check_operand, check_writable
-from .info import OpInfo, Route
+from .info import OpInfo, Route, route
 
 # Each of the seed and the offset may be a tensor or an int. An int is a constant that a graph may record.
 KEY_SCHEMA = "Tensor? seed_tensor, SymInt seed, Tensor? offset_tensor, SymInt offset"
@@ -165,9 +165,7 @@ def new_result(op: str, size: Sequence[int], dtype: torch.dtype | None, device: 
     for tensor in (key.seed_tensor, key.offset_tensor):
         if tensor is not None:
             template = template + tensor.new_zeros((), device="cpu")
-    return template.new_empty(
-        size, dtype=dtype, device=torch.get_default_device() if device is None else device
-    )
+    return template.new_empty(size, dtype=dtype, device=torch.get_default_device() if device is None else device)
 
 
 @composite(
@@ -210,16 +208,12 @@ def _device_of(key: Key) -> torch.device | None:
 
 def _one_element(op: str, name: str, tensor: Tensor) -> Tensor:
     if tensor.numel() != 1 or tensor.dtype not in (torch.int64, torch.uint64):
-        raise InvalidArgumentError(
-            op, f"{name} must be an int or an int64 tensor of one element, got {shown(tensor)}"
-        )
+        raise InvalidArgumentError(op, f"{name} must be an int or an int64 tensor of one element, got {shown(tensor)}")
     return (tensor if tensor.dtype == torch.int64 else tensor.view(torch.int64)).reshape(1)
 
 
 def as_key(op: str, seed: IntOrTensor, offset: IntOrTensor) -> Key:
-    seeds = (
-        (_one_element(op, "seed", seed), 0) if isinstance(seed, Tensor) else (None, as_bits(op, "seed", seed))
-    )
+    seeds = (_one_element(op, "seed", seed), 0) if isinstance(seed, Tensor) else (None, as_bits(op, "seed", seed))
     if isinstance(offset, Tensor):
         return Key(*seeds, _one_element(op, "offset", offset), 0)
     number = as_int(op, "offset", offset)
@@ -228,9 +222,7 @@ def as_key(op: str, seed: IntOrTensor, offset: IntOrTensor) -> Key:
     return Key(*seeds, None, number)
 
 
-def stateless_exponential_(
-    x: Tensor, seed: IntOrTensor, offset: IntOrTensor = 0, lambd: SupportsFloat = 1.0
-) -> Tensor:
+def stateless_exponential_(x: Tensor, seed: IntOrTensor, offset: IntOrTensor = 0, lambd: SupportsFloat = 1.0) -> Tensor:
     """Fills `x` with exponential noise of rate `lambd` that depends only on `seed` and `offset`, and returns `x`.
 
     Each of the two is an int or an int64 tensor of one element. Step `offset` by `offset_increment(x.numel())`.
@@ -271,16 +263,16 @@ def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
 def _route() -> Route:
     operator = npu_fill.operator()
     if operator is None:
-        return Route("fill on the host, then copy", syncs="yes", capturable="no")
+        return route("fill on the host, then copy", syncs="yes", capturable="no")
     if operator == npu_fill.HOST_SEEDS:
-        return Route(
+        return route(
             operator,
             syncs="if the seed or offset is on the device",
             capturable="only with int seed and offset",
         )
-    return Route(operator)
+    return route(operator)
 
 
 INFO = OpInfo(
-    OP, _in_place, _samples, lambda chip: DTYPES, (npu_fill.TENSOR_SEEDS, npu_fill.HOST_SEEDS), _route
+    OP, _in_place, _samples, lambda chip: DTYPES, (npu_fill.TENSOR_SEEDS, npu_fill.HOST_SEEDS), _route, draws_noise=True
 )

@@ -13,7 +13,7 @@ from ..backends.choice import is_native
 from ..errors import InvalidArgumentError
 from ..library import LIBRARY, Keys, composite, kernel
 from ..philox import fold
-from .info import OpInfo, Route
+from .info import OpInfo, route
 
 OP = "fold_in"
 
@@ -62,9 +62,7 @@ def _unknown_int(seed: int, identifier: int) -> Any:
 
 
 LIBRARY.define("_fold_ints(SymInt seed, SymInt id) -> SymInt")
-LIBRARY.impl(
-    "_fold_ints", lambda seed, identifier: signed(fold(seed, identifier)), "CompositeExplicitAutograd"
-)
+LIBRARY.impl("_fold_ints", lambda seed, identifier: signed(fold(seed, identifier)), "CompositeExplicitAutograd")
 torch.library.register_fake("ascend::_fold_ints", _unknown_int, lib=LIBRARY)
 
 
@@ -114,6 +112,4 @@ def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
     yield torch.tensor([[-1], [2**63 - 1]]).to(device), torch.tensor([1, 2**40, -5]).to(device)
 
 
-INFO = OpInfo(
-    OP, _fold_in, _samples, lambda chip: (torch.int64,), (), lambda: Route("torch_npu's integer ops")
-)
+INFO = OpInfo(OP, _fold_in, _samples, lambda chip: (torch.int64,), (), lambda: route("torch_npu's integer ops"))

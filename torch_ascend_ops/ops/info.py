@@ -7,13 +7,12 @@ import torch
 
 from ..chips import Chip
 
+Route = dict[str, str]
 
-class Route(NamedTuple):
+
+def route(through: str, syncs: str = "no", capturable: str = "yes") -> Route:
     """How an op runs on this machine's NPU."""
-
-    name: str
-    syncs: str = "no"
-    capturable: str = "yes"
+    return {"through": through, "syncs": syncs, "capturable": capturable}
 
 
 class OpInfo(NamedTuple):
@@ -23,3 +22,4 @@ class OpInfo(NamedTuple):
     dtypes: Callable[[Chip], Collection[torch.dtype]]
     operators: tuple[str, ...]  # the aclnn operators that it may launch
     route: Callable[[], Route]
+    draws_noise: bool = False  # and so depends on the device's logarithm

@@ -16,7 +16,7 @@ from ..backends import aclnn
 from ..errors import InvalidArgumentError
 from ..library import LIBRARY, Keys, composite, in_forward_ad, is_eager, is_eager_cpu, kernel, returns_nothing
 from . import contract
-from .info import OpInfo, Route
+from .info import OpInfo, route
 
 OP = "stack"
 OPERATOR = "aclnnStack"
@@ -89,9 +89,7 @@ def _launch(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
         )
     if as_pairs:
         tensors, view = [torch.view_as_real(tensor) for tensor in tensors], torch.view_as_real(view)
-    aclnn.launch(
-        OP, OPERATOR, out.device, [aclnn.describe(tensor) for tensor in tensors], dim, aclnn.describe(view)
-    )
+    aclnn.launch(OP, OPERATOR, out.device, [aclnn.describe(tensor) for tensor in tensors], dim, aclnn.describe(view))
     if not direct:
         out.copy_(result)
 
@@ -133,9 +131,7 @@ def _remember(ctx: Any, inputs: tuple[Sequence[Tensor], int], output: Tensor) ->
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[list[Tensor], None]:
-    return [
-        part if keep else torch.real(part) for part, keep in zip(grad.unbind(ctx.dim), ctx.is_complex)
-    ], None
+    return [part if keep else torch.real(part) for part, keep in zip(grad.unbind(ctx.dim), ctx.is_complex)], None
 
 
 torch.library.register_autograd(_stack.op, _backward, setup_context=_remember, lib=LIBRARY)
@@ -217,9 +213,7 @@ def stack(tensors: Iterable[Tensor], dim: SupportsIndex = 0, *, out: Tensor | No
         raise InvalidArgumentError(OP, f"tensors must be a list of tensors, got {shown(tensors)}")
     tensors, dim = list(tensors), as_int(OP, "dim", dim)
     # Passing a long list through the dispatcher takes as long as stacking it.
-    on_cpu = (
-        not torch.compiler.is_compiling() and tensors and type(tensors[0]) is Tensor and tensors[0].is_cpu
-    )
+    on_cpu = not torch.compiler.is_compiling() and tensors and type(tensors[0]) is Tensor and tensors[0].is_cpu
     if out is None and on_cpu and (result := _stack_quickly(tensors, dim)) is not None:
         return result
     for tensor in tensors:
@@ -243,5 +237,5 @@ def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
 
 
 INFO = OpInfo(
-    OP, _public, _samples, lambda chip: contract.dtypes_on(chip, DTYPES), (OPERATOR,), lambda: Route(OPERATOR)
+    OP, _public, _samples, lambda chip: contract.dtypes_on(chip, DTYPES), (OPERATOR,), lambda: route(OPERATOR)
 )

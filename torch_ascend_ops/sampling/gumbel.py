@@ -63,11 +63,7 @@ def gumbel_softmax(
     check_tensor(OP, "logits", logits)
     number = as_float(OP, "tau", tau)
     if not 2.0**-126 <= number < math.ldexp(1 - 2.0**-24, 128):
-        raise InvalidArgumentError(
-            OP, f"tau must be positive and finite in float32 (1.2e-38 to 3.4e38), got {number}"
-        )
+        raise InvalidArgumentError(OP, f"tau must be positive and finite in float32 (1.2e-38 to 3.4e38), got {number}")
     # As a tensor, so that annealing it does not compile anew at each step.
-    scale = (
-        torch.ones((), dtype=torch.promote_types(logits.dtype, torch.float32), device=logits.device) * number
-    )
+    scale = torch.ones((), dtype=torch.promote_types(logits.dtype, torch.float32), device=logits.device) * number
     return _gumbel_softmax(logits, scale, bool(hard), as_int(OP, "dim", dim), *as_key(OP, seed, offset))

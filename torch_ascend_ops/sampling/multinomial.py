@@ -36,9 +36,7 @@ def _best_tokens(probs: Tensor, noise: Tensor, count: int) -> Tensor:
     weights = probs.float()
     large = is_large(weights)
     # No two tickets are equal, so topk has no tie to break in a way of its own.
-    tickets = tickets_of(
-        scores_of(weights, noise, large), large, torch.arange(probs.shape[-1], device=probs.device)
-    )
+    tickets = tickets_of(scores_of(weights, noise, large), large, torch.arange(probs.shape[-1], device=probs.device))
     best = tickets.topk(count).values.contiguous()
     last = torch.where(are_valid(weights), best[..., -1], INVALID_TICKET)
     too_few = f"has fewer than num_samples={count} positive weights, and none is drawn twice"
@@ -50,9 +48,7 @@ def _best_tokens(probs: Tensor, noise: Tensor, count: int) -> Tensor:
 def _best_tokens_batched(
     info: Any, in_dims: tuple[int | None, ...], probs: Tensor, noise: Tensor, count: int
 ) -> tuple[Tensor, int]:
-    batched = [
-        each[None] if dim is None else each.movedim(dim, 0) for each, dim in zip((probs, noise), in_dims)
-    ]
+    batched = [each[None] if dim is None else each.movedim(dim, 0) for each, dim in zip((probs, noise), in_dims)]
     return _best_tokens.op(*torch.broadcast_tensors(*batched), count), 0
 
 
@@ -70,9 +66,7 @@ def _multinomial(keys: Keys, probs: Tensor, count: int, *key: Any) -> Tensor:
     return _best_tokens(keys, probs.detach(), fill_checked(OP, keys, noise, *Key(*key), 1.0), count)
 
 
-def multinomial(
-    probs: Tensor, num_samples: SupportsIndex, seed: IntOrTensor, offset: IntOrTensor = 0
-) -> Tensor:
+def multinomial(probs: Tensor, num_samples: SupportsIndex, seed: IntOrTensor, offset: IntOrTensor = 0) -> Tensor:
     """`num_samples` distinct indices for each row of weights, in the order drawn.
 
     One fill covers all of `probs`. A bad row raises on a CPU, and gives -1 on any other device.

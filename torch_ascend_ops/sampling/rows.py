@@ -39,9 +39,7 @@ def check_limits(op: str, limited: Iterable[tuple[Limit, Tensor | None]]) -> Ten
             continue
         for row, value in enumerate(values.tolist()):
             if not limit.holds(value):
-                raise InvalidArgumentError(
-                    op, f"{limit.name} must be {limit.allowed}, got {value} in row {row}"
-                )
+                raise InvalidArgumentError(op, f"{limit.name} must be {limit.allowed}, got {value} in row {row}")
     return good
 
 
@@ -58,9 +56,7 @@ def check_one_a_row(op: str, name: str, values: Tensor | None, rows: Tensor) -> 
 
 
 def _is_many(value: Any) -> bool:
-    return (
-        isinstance(value, Iterable) and not isinstance(value, (str, bytes)) and getattr(value, "ndim", 1) != 0
-    )
+    return isinstance(value, Iterable) and not isinstance(value, (str, bytes)) and getattr(value, "ndim", 1) != 0
 
 
 def _check_number(op: str, limit: Limit, number: float) -> None:

@@ -39,9 +39,7 @@ def tickets_of(scores: Tensor, large: Tensor, tokens: Tensor) -> Tensor:
 
 def tokens_of(tickets: Tensor) -> Tensor:
     """-1 where there is no token."""
-    return torch.where(
-        (tickets != NO_TICKET) & (tickets != INVALID_TICKET), LAST_TOKEN - (tickets & LAST_TOKEN), -1
-    )
+    return torch.where((tickets != NO_TICKET) & (tickets != INVALID_TICKET), LAST_TOKEN - (tickets & LAST_TOKEN), -1)
 
 
 def decide(op: str, name: str, tickets: Tensor, faults: dict[int, str], first_row: int = 0) -> Tensor:

@@ -33,9 +33,7 @@ def check_vocabulary(op: str, name: str, matrix: Tensor, limit: int) -> None:
     check_operand(op, name, matrix, DTYPES)
     if not 1 <= matrix.shape[-1] <= limit:
         problem = "nothing to choose" if matrix.shape[-1] == 0 else "too many tokens"
-        raise InvalidArgumentError(
-            op, f"{name} has {problem}: a row must have 1 to {limit}, got {matrix.shape[-1]}"
-        )
+        raise InvalidArgumentError(op, f"{name} has {problem}: a row must have 1 to {limit}, got {matrix.shape[-1]}")
 
 
 def _check(op: str, name: str, matrix: Tensor, limit: int, **per_row: Tensor | None) -> None:
@@ -52,25 +50,18 @@ def _in_torch(tickets: Callable[..., Tensor], matrix: Tensor, *per_row: Tensor |
         return tickets(matrix, *per_row)
     arguments = (matrix, *per_row)
     return torch.cat(
-        [
-            tickets(*(None if each is None else each[row : row + 1] for each in arguments))
-            for row in range(len(matrix))
-        ]
+        [tickets(*(None if each is None else each[row : row + 1] for each in arguments)) for row in range(len(matrix))]
     )
 
 
-def _probs_tickets(
-    probs: Tensor, seeds: Tensor, positions: Tensor, first_token: int, vocabulary: int
-) -> Tensor:
+def _probs_tickets(probs: Tensor, seeds: Tensor, positions: Tensor, first_token: int, vocabulary: int) -> Tensor:
     if probs.numel() == 0:
         return probs.new_full(probs.shape[:1], NO_TICKET, dtype=torch.int64)
     if probs.is_cpu and is_native():
         return cpu.probs_tickets(probs, seeds, positions, first_token, vocabulary)
 
     def tickets(probs: Tensor, seeds: Tensor, positions: Tensor) -> Tensor:
-        return plain.race(
-            probs, noise_rows(PROBS_OP, probs, seeds, positions, first_token, vocabulary), first_token
-        )
+        return plain.race(probs, noise_rows(PROBS_OP, probs, seeds, positions, first_token, vocabulary), first_token)
 
     return _in_torch(tickets, probs, seeds, positions)
 
@@ -111,13 +102,10 @@ def _sample_sharded(probs: Tensor, seeds: Tensor, positions: Tensor) -> Tensor:
     layout = sharding.layout_of(PROBS_OP, "probs", probs)
     own = _tickets_from_shard.op(sharding.local_of(probs), seeds, positions, *layout)
     placements = [
-        sharding.pending_max() if dim == 1 else sharding.sharded(0 if dim == 0 else None)
-        for dim in layout.shard_dims
+        sharding.pending_max() if dim == 1 else sharding.sharded(0 if dim == 0 else None) for dim in layout.shard_dims
     ]
     best = sharding.assemble(own, probs, placements, probs.shape[:1])
-    return sharding.assemble(
-        _tokens_from_tickets.op(best.to_local(), *layout), probs, best.placements, best.shape
-    )
+    return sharding.assemble(_tokens_from_tickets.op(best.to_local(), *layout), probs, best.placements, best.shape)
 
 
 @composite(f"_sample_from_probs(Tensor probs, {_ROWS_SCHEMA}) -> Tensor")
@@ -172,9 +160,7 @@ def sample_from_probs(probs: Tensor, seeds: Ints, positions: Ints) -> Tensor:
     The weights need not sum to 1. A bad row raises on a CPU, and gives -1 on any other device.
     """
     check_tensor(PROBS_OP, "probs", probs)
-    return _sample_from_probs(
-        probs, rows.as_seeds(PROBS_OP, seeds), rows.as_positions(PROBS_OP, positions, probs)
-    )
+    return _sample_from_probs(probs, rows.as_seeds(PROBS_OP, seeds), rows.as_positions(PROBS_OP, positions, probs))
 
 
 def sample_from_logits(

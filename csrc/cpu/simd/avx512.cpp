@@ -9,8 +9,7 @@
 #include "../kernels.h"
 
 #if defined(__clang__)
-#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,avx2,fma,f16c,popcnt"))), \
-                             apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,avx2,fma,f16c,popcnt"))), apply_to = function)
 #else
 #pragma GCC target("avx512f,avx512dq,avx2,fma,f16c,popcnt")
 #endif
@@ -45,9 +44,7 @@ inline U32 extend(U16 a) { return (U32)_mm512_cvtepu16_epi32((__m256i)a); }
 
 inline Mask at_least(F32 a, F32 b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
 inline Mask less(I32 a, I32 b) { return _mm512_cmplt_epi32_mask((__m512i)a, (__m512i)b); }
-inline U32 compress(U32 a, Mask keep) {
-  return (U32)_mm512_mask_compress_epi32((__m512i)a, keep, (__m512i)a);
-}
+inline U32 compress(U32 a, Mask keep) { return (U32)_mm512_mask_compress_epi32((__m512i)a, keep, (__m512i)a); }
 
 #include "../algorithms.h"
 
@@ -58,7 +55,6 @@ inline U32 compress(U32 a, Mask keep) {
 #endif
 
 namespace ascend {
-extern const Kernels kAvx512{"avx512", avx512::fill, avx512::transform, avx512::sample_probs,
-                             avx512::sample_logits};
+extern const Kernels kAvx512{"avx512", avx512::fill, avx512::transform, avx512::sample_probs, avx512::sample_logits};
 }
 #endif

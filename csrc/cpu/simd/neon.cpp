@@ -16,12 +16,8 @@ inline Product multiply_wide(U32 a, uint32_t multiplier) {
 }
 inline U32 product_order(U32 a) { return a; }
 
-inline F32 multiply_add(F32 a, F32 b, F32 c) {
-  return (F32)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
-}
-inline F64 multiply_add(F64 a, F64 b, F64 c) {
-  return (F64)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b);
-}
+inline F32 multiply_add(F32 a, F32 b, F32 c) { return (F32)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b); }
+inline F64 multiply_add(F64 a, F64 b, F64 c) { return (F64)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b); }
 
 inline F32 to_float(U32 a) { return (F32)vcvtq_f32_u32((uint32x4_t)a); }
 inline Halves widen(F32 a) {

@@ -22,9 +22,7 @@ inline F64 multiply_add(F64 a, F64 b, F64 c) { return a * b + c; }
 
 inline F32 to_float(U32 a) { return __builtin_convertvector(a, F32); }
 inline Halves widen(F32 a) { return {F64{a[0], a[1]}, F64{a[2], a[3]}}; }
-inline F32 narrow(F64 low, F64 high) {
-  return F32{float(low[0]), float(low[1]), float(high[0]), float(high[1])};
-}
+inline F32 narrow(F64 low, F64 high) { return F32{float(low[0]), float(low[1]), float(high[0]), float(high[1])}; }
 inline U16 truncate(U32 a) { return __builtin_convertvector(a, U16); }
 inline U32 extend(U16 a) { return __builtin_convertvector(a, U32); }
 

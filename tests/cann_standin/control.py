@@ -1,0 +1,68 @@
+"""The stand-in's counters, switches and log, for a process that runs on it.
+
+Counters: live_descriptors, live_executors, syncs, async_copies, stale_cache_keys_used.
+Switches: worker_delay_us, workspace_bytes, idle_kernels, and fail_create, fail_phase1 and fail_phase2, which fail
+the n-th such call from now.
+"""
+
+import ctypes
+import json
+from contextlib import contextmanager
+
+import torch
+
+_runtime = ctypes.CDLL("libascendcl.so")
+_runtime.standin_get.restype = ctypes.c_int64
+_runtime.standin_set.argtypes = [ctypes.c_char_p, ctypes.c_int64]
+_runtime.standin_take_log.restype = ctypes.c_char_p
+
+
+def get(name):
+    return _runtime.standin_get(name.encode())
+
+
+def drain():
+    """Waits for torch_npu's worker threads, which is not a sync."""
+    for index in range(torch.npu.device_count()):
+        with torch.npu.device(index):
+            _ = torch.npu.current_stream().npu_stream
+
+
+@contextmanager
+def switched(**switches):
+    drain()
+    for name, value in switches.items():
+        _runtime.standin_set(name.encode(), value)
+    try:
+        yield
+    finally:
+        drain()
+        for name in switches:
+            _runtime.standin_set(name.encode(), 0)
+
+
+@contextmanager
+def launches():
+    """A list that, after the block, holds the launches made in it."""
+    found = []
+    _runtime.standin_take_log()
+    with switched(logging=1):
+        yield found
+    found.extend(json.loads(line) for line in _runtime.standin_take_log().splitlines())
+
+
+@contextmanager
+def no_sync():
+    drain()
+    before = get("syncs")
+    yield
+    drain()
+    assert get("syncs") == before
+
+
+def set_soc(name):
+    _runtime.standin_set_soc(name.encode())
+
+
+def leave_stale_cache_key():
+    ctypes.CDLL("libnnopbase.so").standin_leave_stale_cache_key()
