@@ -32,7 +32,8 @@ def cell(local: torch.Tensor, ranks: int, dim: int) -> str:
         "shard": lambda: ao.stateless_exponential_(sharded, 1),
     }
     times = compare(calls)
-    return f"{duration(times['shard'])}, {times['shard'] / times['plain']:.2f}x, {scratch_bytes(calls['shard']) / 1000:.0f} kB"
+    kilobytes = scratch_bytes(calls["shard"]) / 1000
+    return f"{duration(times['shard'])}, {times['shard'] / times['plain']:.2f}x, {kilobytes:.0f} kB"
 
 
 def rows() -> Iterator[list[object]]:

@@ -45,10 +45,13 @@ def as_int(op: str, name: str, value: Any) -> int:
     return number
 
 
+def is_many(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, (str, bytes)) and getattr(value, "ndim", 1) != 0
+
+
 def as_ints(op: str, name: str, values: Any) -> list[int]:
     """One integer, or any iterable of them, as a list."""
-    many = isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0
-    return [as_int(op, name, value) for value in (values if many else [values])]
+    return [as_int(op, name, value) for value in (values if is_many(values) else [values])]
 
 
 def as_float(op: str, name: str, value: Any) -> float:

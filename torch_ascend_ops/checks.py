@@ -183,11 +183,7 @@ def _dtype(op: str, name: str, operand: Any) -> torch.dtype:
 
 
 def check_dtype(
-    operand: Tensor | torch.dtype,
-    supported: Collection[torch.dtype],
-    *,
-    op: str = "check_dtype",
-    name: str = "operand",
+    operand: Tensor | torch.dtype, supported: Collection[torch.dtype], *, op: str = "check_dtype", name: str = "operand"
 ) -> None:
     """The operand's dtype is one of `supported`."""
     dtype = _dtype(op, name, operand)

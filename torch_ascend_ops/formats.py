@@ -12,5 +12,9 @@ def format_name(number: int) -> str:
     return "ND" if number in _PLAIN else _PRIVATE_NAMES.get(number, f"format {number}")
 
 
+def npu_format(tensor: Tensor) -> str:
+    return format_name(torch.ops.npu.get_npu_format.default(tensor))
+
+
 def format_of(tensor: Tensor) -> str:
-    return format_name(torch.ops.npu.get_npu_format.default(tensor)) if tensor.device.type == "npu" else "ND"
+    return npu_format(tensor) if tensor.device.type == "npu" else "ND"

@@ -1,53 +1,66 @@
-"""Philox4x32-10 (Salmon et al., SC 2011), on Python ints and int64 tensors alike."""
+"""Philox4x32-10 (Salmon et al., SC 2011), for one counter in Python and for many in torch."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 MASK = 0xFFFFFFFF
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
-
-# An int, or an int64 tensor. Where a counter word is an int, its share of the early rounds costs nothing.
-Word = Any
+_ROUNDS = 10
 
 
-def _high(value: Word) -> Word:
-    """The high 32 bits, with their sign."""
-    if isinstance(value, int) or value.device.type != "npu":
-        return value >> 32
-    # torch_npu would copy the 32 from the host for each shift, which a graph cannot safely replay.
-    return value.contiguous()[..., None].view(torch.int32)[..., 1].long()
-
-
-def halves(value: Word) -> tuple[Word, Word]:
-    """The low and the high 32 bits."""
-    return value & MASK, _high(value) & MASK
-
-
-def _half_round(factor: Word, multiplier: int, other: Word, key: Word) -> tuple[Word, Word]:
-    product = factor * multiplier  # a tensor wraps around, which keeps all 64 bits
-    mixed = _high(product) ^ other
-    mixed ^= key
-    mixed &= MASK
-    # A tensor's low half is masked after its next use. An int must fit int64 before that.
-    return mixed, product & MASK if isinstance(product, int) else product
-
-
-def philox(counter: tuple[Word, Word, Word, Word], seed: Word) -> tuple[Word, Word, Word, Word]:
-    """The four 32-bit words for `counter`. A tensor `seed` must broadcast to the counter's shape."""
+def philox(counter: Sequence[int], seed: int) -> tuple[int, int, int, int]:
+    """The four 32-bit words for a counter of four."""
     c0, c1, c2, c3 = counter
-    k0, k1 = halves(seed)
-    for _ in range(10):
-        (c0, c1), (c2, c3) = (
-            _half_round(c2, _MULTIPLIERS[1], c1, k0),
-            _half_round(c0, _MULTIPLIERS[0], c3, k1),
-        )
+    k0, k1 = seed, seed >> 32
+    for _ in range(_ROUNDS):
+        p0, p1 = c0 * _MULTIPLIERS[0], c2 * _MULTIPLIERS[1]
+        c0, c1, c2, c3 = ((p1 >> 32) ^ c1 ^ k0) & MASK, p1 & MASK, ((p0 >> 32) ^ c3 ^ k1) & MASK, p0 & MASK
         k0, k1 = k0 + _KEY_STEPS[0], k1 + _KEY_STEPS[1]
-    return c0, c1 & MASK, c2, c3 & MASK
+    return c0, c1, c2, c3
 
 
-def fold(seed: Word, identifier: Word) -> Word:
-    """A new seed. The last counter word keeps it apart from the noise, whose counters end in 0."""
-    low, high, _, _ = philox((*halves(identifier), 0, 1), seed)
-    return high * 2**32 + low
+def _halves(value: int | Tensor) -> tuple[int, int] | tuple[Tensor, Tensor]:
+    if isinstance(value, int):
+        return value & MASK, (value >> 32) & MASK
+    # Not a shift: for each one torch_npu copies the 32 from the host, which a graph cannot safely replay.
+    return value & MASK, value.clone(memory_format=torch.contiguous_format).view(torch.int32)[1::2].long() & MASK
+
+
+def _scalar(value: int | Tensor) -> Tensor:
+    """An op converts a Python number on every call, which costs as much as thousands of elements."""
+    return torch.tensor(value, device="cpu") if isinstance(value, int) else value
+
+
+class _Word:
+    """One word of many counters, each in an int64 so that its product fits."""
+
+    def __init__(self, count: int, device: torch.device) -> None:
+        self.wide = torch.empty(count, dtype=torch.int64, device=device)
+        # Two views, an int32 apart: one xor of them brings high halves down to low ones, with no shift.
+        self.low, self.high = self.wide.view(torch.int32)[:-1], self.wide.view(torch.int32)[1:]
+
+
+class TensorPhilox:
+    """`count` counters at a time, in buffers that each call reuses. Tensor arguments are 1-d int64."""
+
+    def __init__(self, seed: int | Tensor, count: int, device: torch.device) -> None:
+        k0, k1 = _halves(seed)
+        self._keys = [(_scalar(k0 + i * _KEY_STEPS[0]), _scalar(k1 + i * _KEY_STEPS[1])) for i in range(_ROUNDS)]
+        self._multipliers, self._mask = tuple(map(_scalar, _MULTIPLIERS)), _scalar(MASK)
+        self._words = [_Word(count, device) for _ in range(4)]
+
+    def __call__(self, first_two: int | Tensor, third: int | Tensor, fourth: int) -> list[Tensor]:
+        """The four words, valid until the next call. `first_two` holds counter word 0 in its low half."""
+        for word, value in zip(self._words, (*_halves(first_two), third, fourth)):
+            word.wide.fill_(value) if isinstance(value, int) else word.wide.copy_(value)
+        c0, c1, c2, c3 = self._words
+        for keys in self._keys:
+            for factor, multiplier, other, key in zip((c2, c0), self._multipliers[::-1], (c1, c3), keys):
+                factor.wide.mul_(multiplier)  # wraps around, which keeps all 64 bits
+                other.low.bitwise_xor_(factor.high)
+                other.wide.bitwise_xor_(key).bitwise_and_(self._mask)
+            c0, c1, c2, c3 = c1, c2, c3, c0
+        return [c0.wide, c1.wide.bitwise_and_(self._mask), c2.wide, c3.wide.bitwise_and_(self._mask)]

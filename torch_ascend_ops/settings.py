@@ -13,8 +13,9 @@ class Setting(Generic[Value]):
     def __init__(self, variable: str, default: str, parse: Callable[[str, str], Value]) -> None:
         """`parse(source, text)` gives the value, or raises an error that names `source`."""
         self._parse = parse
+        initial = parse(variable, os.environ.get(variable) or default)
         # Not a global: torch.compile would trace a global's changes away, and the kernels would never see them.
-        self._value = ContextVar(variable, default=parse(variable, os.environ.get(variable) or default))
+        self._value = ContextVar(variable, default=initial)
         self.get: Callable[[], Value] = self._value.get
 
     def override(self, source: str, text: str) -> AbstractContextManager[None]:

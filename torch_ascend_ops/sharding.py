@@ -68,7 +68,7 @@ class Layout(NamedTuple):
                 starts[dim] += skipped
                 sizes[dim] = min(chunk, sizes[dim] - skipped)
         expected = sizes[: len(local_shape)]
-        if list(local_shape) != expected and (math.prod(local_shape) or math.prod(expected)):
+        if list(local_shape) != expected and not (0 in local_shape and 0 in expected):
             raise InvalidArgumentError(
                 op,
                 f"the shard on rank {rank} must have shape {expected}, as Shard splits {list(self.whole)}, got "
@@ -91,8 +91,7 @@ def layout_of(op: str, name: str, tensor: DTensor) -> Layout:
     dims = [shard_dim(placement) for placement in tensor.placements]
     if any(dim is None and not each.is_replicate() for dim, each in zip(dims, tensor.placements)):
         raise InvalidArgumentError(
-            op,
-            f"the placements of {name} must be Shard or Replicate, got {tensor.placements}; redistribute it first",
+            op, f"the placements of {name} must be Shard or Replicate, got {tensor.placements}; redistribute it first"
         )
     shard_dims = [-1 if dim is None else dim % tensor.dim() for dim in dims]
     return Layout(tensor.shape, shard_dims, tensor.device_mesh.shape, _ranks_of(tensor.device_mesh))

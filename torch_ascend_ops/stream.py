@@ -1,6 +1,7 @@
 """The layout of the random stream: rounds, offsets and the pieces of a large tensor. See docs/stream.md."""
 
 from collections.abc import Iterator
+from ctypes import c_float
 from typing import NamedTuple, SupportsIndex
 
 import torch
@@ -30,6 +31,12 @@ class Piece(NamedTuple):
     begin: int
     end: int
     offset: int
+
+
+def scale_for(lambd: float) -> float:
+    """-1 / lambd, as float32 computes it."""
+    rate = c_float(lambd).value
+    return c_float(-1 / rate).value
 
 
 def piece_limit(dtype: torch.dtype) -> int:

@@ -1,29 +1,44 @@
 // The exponential fill.
 
+constexpr int64_t kTileLanes = 256;  // the words of a tile stay in L1 until they are transformed
+constexpr int kTileVectors = kTileLanes / kWidth;
+
+// Away from a midpoint between two 16-bit values, the rough logarithm rounds as the exact one does.
 template <class Format>
-inline auto to_values(U32 words, float scale) {
-  const F32 u = uniform(words);
-  if constexpr (sizeof(typename Format::Element) == 2) {
-    // Away from a midpoint between two 16-bit values, the rough logarithm rounds as the exact one does.
-    constexpr uint32_t kMidpoint = 1 << (Format::kDroppedBits - 1);
-    const F32 rough = rough_log(u) * scale;
-    const U32 distance = ((U32)rough + (kMidpoint + kRoughLogSteps)) & (2 * kMidpoint - 1);
-    const Mask unsure = less((I32)distance, splat<I32>(2 * kRoughLogSteps + 1)) | Format::rounds_elsewhere(rough);
-    if (__builtin_expect(!unsure, 1)) return Format::pack(rough);
+inline U16 to_16_bits(Reduced parts, float scale) {
+  constexpr uint32_t kMidpoint = 1 << (Format::kDroppedBits - 1);
+  const F32 rough = rough_log(parts) * scale;
+  const U32 distance = ((U32)rough + (kMidpoint + kRoughLogSteps)) & (2 * kMidpoint - 1);
+  const Mask unsure = less((I32)distance, splat<I32>(2 * kRoughLogSteps + 1)) | Format::rounds_elsewhere(rough);
+  return Format::pack(__builtin_expect(unsure != 0, 0) ? ExactLog::start(parts).finish() * scale : rough);
+}
+
+template <class Format>
+inline void transform_vectors(const uint32_t* words, int count, float scale, typename Format::Element* out) {
+  Reduced parts[kTileVectors];
+  for (int v = 0; v < count; ++v) parts[v] = reduce(uniform(load<U32>(words + v * kWidth)));
+  if constexpr (sizeof *out == 2) {
+    for (int v = 0; v < count; ++v) store(out + v * kWidth, to_16_bits<Format>(parts[v], scale));
+  } else {
+    ExactLog logs[kTileVectors];
+    for (int v = 0; v < count; ++v) logs[v] = ExactLog::start(parts[v]);
+    for (int v = 0; v < count; ++v) store(out + v * kWidth, logs[v].finish() * scale);
   }
-  return Format::pack(exact_log(u) * scale);
 }
 
 template <class Format>
 void transform_as(const uint32_t* words, int64_t count, float scale, void* destination) {
   auto* out = static_cast<typename Format::Element*>(destination);
-  int64_t i = 0;
-  for (; i + kWidth <= count; i += kWidth) store(out + i, to_values<Format>(load<U32>(words + i), scale));
-  if (i < count) {
-    U32 last{};
-    std::memcpy(&last, words + i, (count - i) * sizeof *words);
-    const auto values = to_values<Format>(last, scale);
-    std::memcpy(out + i, &values, (count - i) * sizeof *out);
+  const int64_t whole = count / kWidth * kWidth;
+  for (int64_t i = 0; i < whole; i += kTileLanes) {
+    transform_vectors<Format>(words + i, std::min(whole - i, kTileLanes) / kWidth, scale, out + i);
+  }
+  if (whole < count) {
+    uint32_t last[kWidth] = {};
+    typename Format::Element values[kWidth];
+    std::copy(words + whole, words + count, last);
+    transform_vectors<Format>(last, 1, scale, values);
+    std::copy_n(values, count - whole, out + whole);
   }
 }
 
@@ -31,7 +46,6 @@ void transform(const uint32_t* words, int64_t count, float scale, DType dtype, v
   FOR_FORMAT(dtype, transform_as, words, count, scale, out);
 }
 
-constexpr int64_t kTileLanes = 256;  // the words of a tile stay in L1 until they are transformed
 using Tile = uint32_t[4][kTileLanes];
 
 // Bit `w` of `kWords` asks for word `w`.

@@ -3,7 +3,6 @@
 struct Float32 {
   using Element = float;
   static F32 read(const Element* address) { return load<F32>(address); }
-  static F32 pack(F32 value) { return value; }
 };
 
 struct Float16 {

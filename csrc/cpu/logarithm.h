@@ -22,27 +22,40 @@ constexpr double kLogSeries[] = {0x1.0000000000001p+1, 0x1.5555555552d4fp-1, 0x1
                                  0x1.c722ccfbc1a56p-3, 0x1.73231efeced33p-3, 0x1.58d5e946c97cdp-3};
 constexpr double kLn2 = 0x1.62e42fefa39efp-1;
 
-template <class Vector, class Scalar, int kTerms>
-inline Vector log_series(Vector mantissa, Vector exponent) {
-  const Vector s = (mantissa - Scalar{1}) / (mantissa + Scalar{1}), square = s * s;
+template <class Vector>
+inline Vector series_argument(Vector mantissa) {
+  return (mantissa - 1) / (mantissa + 1);
+}
+
+template <class Scalar, int kTerms, class Vector>
+inline Vector log_series(Vector s, Vector exponent) {
+  const Vector square = s * s;
   Vector sum = splat<Vector>(Scalar(kLogSeries[kTerms - 1]));
 #pragma GCC unroll 8
   for (int i = kTerms - 2; i >= 0; --i) sum = multiply_add(sum, square, splat<Vector>(Scalar(kLogSeries[i])));
   return multiply_add(sum, s, exponent * Scalar(kLn2));
 }
 
-// Correctly rounded for every `uniform(word)`: the tests try them all.
-inline F32 exact_log(F32 u) {
-  const Reduced parts = reduce(u);
-  const Halves mantissa = widen(parts.mantissa), exponent = widen(parts.exponent);
-  return narrow(log_series<F64, double, 7>(mantissa.low, exponent.low),
-                log_series<F64, double, 7>(mantissa.high, exponent.high));
-}
+// Correctly rounded for every `uniform(word)`: the tests try them all. It comes in steps, because one long chain
+// of dependent instructions keeps the CPU from starting on the next vector.
+struct ExactLog {
+  Halves s;
+  F32 exponent;
+
+  static ExactLog start(Reduced parts) {
+    const Halves mantissa = widen(parts.mantissa);
+    return {{series_argument(mantissa.low), series_argument(mantissa.high)}, parts.exponent};
+  }
+
+  F32 finish() const {
+    const Halves wide = widen(exponent);
+    return narrow(log_series<double, 7>(s.low, wide.low), log_series<double, 7>(s.high, wide.high));
+  }
+};
+
+inline F32 exact_log(F32 u) { return ExactLog::start(reduce(u)).finish(); }
 
 // Scaling `rough_log` gives a float32 within this many steps of scaling `exact_log`.
 constexpr int kRoughLogSteps = 8;
 
-inline F32 rough_log(F32 u) {
-  const Reduced parts = reduce(u);
-  return log_series<F32, float, 4>(parts.mantissa, parts.exponent);
-}
+inline F32 rough_log(Reduced parts) { return log_series<float, 4>(series_argument(parts.mantissa), parts.exponent); }

@@ -22,7 +22,6 @@ class Philox {
 
   // Writes word `w` of `lanes[v]` to `words[w][v]`. The compiler drops the work for words left unread.
   [[gnu::always_inline]] void generate(const U32 (&lanes)[kInterleave], U32 (&words)[4][kInterleave]) const {
-    // c0 and c1 stay in product order, and c2 and c3 in lane order: each multiply crosses from one to the
     // other.
     U32 c0[kInterleave], c1[kInterleave], c2[kInterleave], c3[kInterleave];
 #pragma GCC unroll 8
@@ -39,16 +38,16 @@ class Philox {
 #pragma GCC unroll 8
       for (int v = 0; v < kInterleave; ++v) {
         const Product p0 = multiply_wide(c0[v], kMultiplier0), p1 = multiply_wide(c2[v], kMultiplier1);
-        c0[v] = p1.high ^ (c1[v] ^ keys_[round][0]);
-        c2[v] = p0.high ^ (c3[v] ^ keys_[round][1]);
+        c0[v] = mix(p1.high, c1[v], keys_[round][0]);
+        c2[v] = mix(p0.high, c3[v], keys_[round][1]);
         c1[v] = p1.low;
         c3[v] = p0.low;
       }
     }
 #pragma GCC unroll 8
     for (int v = 0; v < kInterleave; ++v) {
-      words[0][v] = product_order(c0[v]);
-      words[1][v] = product_order(c1[v]);
+      words[0][v] = c0[v];
+      words[1][v] = c1[v];
       words[2][v] = c2[v];
       words[3][v] = c3[v];
     }

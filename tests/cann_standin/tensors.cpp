@@ -208,6 +208,7 @@ std::string to_json(const Ints& values) {
 }
 
 std::string aclTensor::json() const {
+  if (!standin::get("logging")) return "";
   return "{\"shape\":" + to_json(shape) + ",\"strides\":" + to_json(strides) +
          ",\"storage\":" + to_json(storage_shape) + ",\"offset\":" + std::to_string(offset) +
          ",\"dtype\":" + std::to_string(dtype) + ",\"format\":" + std::to_string(format) +

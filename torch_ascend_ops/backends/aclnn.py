@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import _aclnn
 from ..errors import AclnnCallError, GraphCaptureError, InvalidArgumentError
-from ..formats import ND, format_of
+from ..formats import ND, npu_format
 from . import cann
 
 # Shape, strides, offset, dtype, format, elements of storage, and the storage's address.
@@ -30,13 +30,17 @@ def _torch_npu() -> Any:
     return torch_npu._C
 
 
+@functools.cache
+def is_npu(device: torch.device) -> bool:
+    return device.type == "npu"  # cached, because `type` builds a string each time
+
+
 def check_format(op: str, name: str, tensor: Tensor) -> None:
     """A private format has padding and an order of its own, which strides do not describe."""
-    found = format_of(tensor)
+    found = npu_format(tensor)
     if found != "ND":
         raise InvalidArgumentError(
-            op,
-            f"{name} must be in the format ND, got {found}; convert it with torch_npu.npu_format_cast(tensor, 2)",
+            op, f"{name} must be in the format ND, got {found}; convert it with torch_npu.npu_format_cast(tensor, 2)"
         )
 
 
@@ -68,11 +72,7 @@ def launch(op: str, operator: str, device: torch.device, *arguments: Any) -> Non
         workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device) if workspace_bytes else None
         # Fetching the stream waits until torch_npu's worker has launched all that is queued on the current
         # device. It comes last, because allocating can queue work too.
-        return (
-            workspace,
-            0 if workspace is None else workspace.data_ptr(),
-            npu._npu_getCurrentRawStream(index),
-        )
+        return (workspace, 0 if workspace is None else workspace.data_ptr(), npu._npu_getCurrentRawStream(index))
 
     try:
         if npu._npu_getDeviceWithoutSet() == index:  # the guard would do nothing, slowly
@@ -89,7 +89,7 @@ def launch(op: str, operator: str, device: torch.device, *arguments: Any) -> Non
 
 def refuse_capture(op: str, device: torch.device, reason: str) -> None:
     """Raises if `device` is an NPU that is capturing a graph."""
-    if device.type != "npu":
+    if not is_npu(device):
         return
     npu = torch.get_device_module("npu")
     with npu.device(device):
@@ -106,7 +106,7 @@ def upload(op: str, name: str, tensor: Tensor, device: torch.device) -> Tensor:
     """A small tensor on `device`, without waiting for an NPU."""
     if tensor.device == device:
         return tensor
-    if device.type != "npu":
+    if not is_npu(device):
         return tensor.to(device)
     refuse_stale(op, device, name)
     # A copy of our own, because the caller may change theirs before the transfer runs.

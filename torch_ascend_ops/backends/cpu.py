@@ -27,14 +27,7 @@ def fill(out: Tensor, seed: int, offset: int, lambd: float, shard: Shard | None)
     box, total = shard or Shard.whole(numel)
     for piece in pieces(total, dtype, box.first, box.end):
         kernels.fill_box(
-            out.data_ptr(),
-            DTYPE_CODES[dtype],
-            seed,
-            offset + piece.offset,
-            lambd,
-            box,
-            piece.begin,
-            piece.end,
+            out.data_ptr(), DTYPE_CODES[dtype], seed, offset + piece.offset, lambd, box, piece.begin, piece.end
         )
 
 
@@ -77,12 +70,7 @@ def probs_tickets(probs: Tensor, seeds: Tensor, positions: Tensor, first_token: 
 
 
 def logits_tickets(
-    logits: Tensor,
-    seeds: Tensor,
-    positions: Tensor,
-    temperature: Tensor,
-    top_k: Tensor | None,
-    top_p: Tensor | None,
+    logits: Tensor, seeds: Tensor, positions: Tensor, temperature: Tensor, top_k: Tensor | None, top_p: Tensor | None
 ) -> Tensor:
     logits, seeds, positions = logits.resolve_neg(), _dense(seeds), _dense(positions)
     settings = [None if each is None else _dense(each) for each in (temperature, top_k, top_p)]

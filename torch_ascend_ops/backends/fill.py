@@ -15,7 +15,7 @@ _HOST_CHUNK = 8 * ROUND
 
 def npu_operator(device: torch.device) -> str | None:
     """The aclnn operator that fills on `device`, if one does."""
-    return npu_fill.operator() if device.type == "npu" and is_native() else None
+    return npu_fill.operator() if aclnn.is_npu(device) and is_native() else None
 
 
 def keeps_seeds_on_device(device: torch.device) -> bool:

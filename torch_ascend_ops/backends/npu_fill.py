@@ -1,7 +1,6 @@
 """The exponential fill on CANN's two kernels."""
 
 import functools
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,7 +8,7 @@ from torch import Tensor
 from ..arguments import signed
 from ..box import Shard
 from ..chips import A2_ARCH, A5_ARCHES
-from ..stream import ROUND, Stream, piece_limit, pieces
+from ..stream import ROUND, Stream, piece_limit, pieces, scale_for
 from . import aclnn, cann
 
 OP = "stateless_exponential_"
@@ -18,9 +17,6 @@ HOST_SEEDS = "aclnnSimThreadExponential"
 
 OVERRUN = 1536  # the A2 and A3 kernel stores whole tiles, up to this many elements past the end
 WINDOW = 16 * ROUND  # elements of scratch for a shard or a rescaled fill: 41 MB in float32
-
-# Fills a tensor, at the stream's offset plus the given one.
-Draw = Callable[[Tensor, int], None]
 
 
 @functools.cache
@@ -34,32 +30,19 @@ def operator() -> str | None:
 
 def _on_device(value: int | Tensor, device: torch.device) -> Tensor:
     # Unlike torch.tensor, torch.full does not sync, and a graph can capture it.
-    return torch.full((1,), value, dtype=torch.int64, device=device) if isinstance(value, int) else value
+    return torch.full((1,), value, dtype=torch.int64, device=device) if type(value) is int else value  # type: ignore[return-value]
 
 
-def _drawer(stream: Stream, device: torch.device, lambd: float) -> Draw:
+def _draw(out: Tensor, stream: Stream, extra_offset: int) -> None:
+    """One launch."""
+    device, offset = out.device, signed(stream.offset + extra_offset)
     if operator() == HOST_SEEDS:
-
-        def draw_from_ints(out: Tensor, offset: int) -> None:
-            arguments = (
-                aclnn.describe_alone(out),
-                out.numel(),
-                lambd,
-                stream.seed,
-                signed(stream.offset + offset),
-            )
-            aclnn.launch(OP, HOST_SEEDS, device, *arguments)
-
-        return draw_from_ints
-
+        aclnn.launch(OP, HOST_SEEDS, device, aclnn.describe_alone(out), out.numel(), stream.lambd, stream.seed, offset)
+        return
     seed = _on_device(stream.seed, device)
     base = _on_device(0 if stream.offset_tensor is None else stream.offset_tensor, device)
-
-    def draw_from_tensors(out: Tensor, offset: int) -> None:
-        tensors = aclnn.describe(out), aclnn.describe_alone(seed), aclnn.describe_alone(base)
-        aclnn.launch(OP, TENSOR_SEEDS, device, *tensors, signed(stream.offset + offset), lambd)
-
-    return draw_from_tensors
+    tensors = aclnn.describe(out), aclnn.describe_alone(seed), aclnn.describe_alone(base)
+    aclnn.launch(OP, TENSOR_SEEDS, device, *tensors, offset, stream.lambd)
 
 
 def takes_strides(out: Tensor) -> bool:
@@ -70,7 +53,7 @@ def takes_strides(out: Tensor) -> bool:
 def _fill_through_windows(flat: Tensor, stream: Stream, shard: Shard, rescale: bool) -> None:
     """A kernel can start only where a round does. So fill from there into scratch, and copy our elements out."""
     box, total = shard
-    draw = _drawer(stream, flat.device, 1.0 if rescale else stream.lambd)
+    drawn = stream._replace(lambd=1.0) if rescale else stream
     room = min(WINDOW, box.end - max(0, box.first - ROUND)) + OVERRUN
     scratch = torch.empty(room, dtype=torch.float32 if rescale else flat.dtype, device=flat.device)
     for piece in pieces(total, flat.dtype, box.first, box.end):
@@ -80,9 +63,9 @@ def _fill_through_windows(flat: Tensor, stream: Stream, shard: Shard, rescale: b
             origin = piece.begin + rounds * ROUND
             end = min(box.count_before(origin + WINDOW), piece_end)
             window = scratch[: box.global_index(end - 1) + 1 - origin]
-            draw(window, piece.offset + 4 * rounds)
+            _draw(window, drawn, piece.offset + 4 * rounds)
             if rescale:
-                window.mul_((1 / torch.tensor(stream.lambd, dtype=torch.float32, device="cpu")).item())
+                window.mul_(-scale_for(stream.lambd))
             for local, part in box.parts(begin, end):
                 # A kernel takes at most 8 dims, and a box may have a ninth of size 1.
                 ours = scratch.as_strided(part.sizes, part.strides, part.first - origin).squeeze()
@@ -93,7 +76,7 @@ def _fill_through_windows(flat: Tensor, stream: Stream, shard: Shard, rescale: b
 def fill(out: Tensor, stream: Stream, shard: Shard | None, may_overrun: bool) -> None:
     """`out` is contiguous unless `takes_strides`. The seed and offset are ints unless the operator takes tensors."""
     if shard is None and takes_strides(out):
-        _drawer(stream, out.device, stream.lambd)(out, 0)
+        _draw(out, stream, 0)
         return
     flat = out.view(-1)
     is_a2 = cann.chip(OP).arch == A2_ARCH
@@ -102,6 +85,5 @@ def fill(out: Tensor, stream: Stream, shard: Shard | None, may_overrun: bool) ->
     if shard is not None or rescale or (is_a2 and not may_overrun):
         _fill_through_windows(flat, stream, shard or Shard.whole(flat.numel()), rescale)
         return
-    draw = _drawer(stream, out.device, stream.lambd)
     for piece in pieces(flat.numel(), flat.dtype, 0, flat.numel()):
-        draw(flat[piece.begin : piece.end], piece.offset)
+        _draw(flat[piece.begin : piece.end], stream, piece.offset)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..backends import cann
+from ..backends import aclnn, cann
 from ..backends.choice import is_native
 from ..chips import Chip, target_chip
 from ..errors import InvalidArgumentError
@@ -16,7 +16,7 @@ MAX_RANK = 8
 
 
 def uses_cann(tensor: Tensor) -> bool:
-    return not tensor.is_cpu and tensor.device.type == "npu" and is_native()
+    return not tensor.is_cpu and aclnn.is_npu(tensor.device) and is_native()
 
 
 def dtypes_on(chip: Chip, dtypes: frozenset[torch.dtype]) -> frozenset[torch.dtype]:

@@ -1,5 +1,6 @@
 """stateless_exponential_ and stateless_exponential."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
@@ -15,7 +16,7 @@ from ..box import Box, Shard
 from ..errors import InvalidArgumentError
 from ..library import LIBRARY, Keys, composite, in_forward_ad, is_eager, kernel, returns_nothing
 from ..stream import DTYPES, Stream, check_offset
-from .contract import MAX_RANK, check_operand, check_writable
+from .contract import MAX_RANK, check_operand, check_writable, needs_grad
 from .info import OpInfo, Route, route
 
 # Each of the seed and the offset may be a tensor or an int. An int is a constant that a graph may record.
@@ -31,27 +32,24 @@ class Key(NamedTuple):
     offset: int
 
 
-def _stream(
-    out: Tensor,
-    seed_tensor: Tensor | None,
-    seed: int,
-    offset_tensor: Tensor | None,
-    offset: int,
-    lambd: float,
-) -> Stream:
+def _stream(out: Tensor, seed_tensor: Any, seed: Any, offset_tensor: Any, offset: int, lambd: float) -> Stream:
     """Reads and checks all that the host can see."""
-    if not out.is_cpu and out.device.type == "npu":
+    on_npu = not out.is_cpu and aclnn.is_npu(out.device)
+    if on_npu:
         aclnn.check_format(OP, "self", out)
-        for name, tensor in (("seed", seed_tensor), ("offset_tensor", offset_tensor)):
-            if tensor is not None and tensor.is_cpu:
-                aclnn.refuse_stale(OP, out.device, name)
+    if seed_tensor is not None:
+        seed = seed_tensor
+        if seed.is_cpu:
+            seed = seed.item()
+            if on_npu:
+                aclnn.refuse_stale(OP, out.device, "seed")
     if offset_tensor is not None and offset_tensor.is_cpu:
-        offset, offset_tensor = offset + offset_tensor.item(), None  # type: ignore[assignment]
+        offset, offset_tensor = offset + offset_tensor.item(), None
+        if on_npu:
+            aclnn.refuse_stale(OP, out.device, "offset_tensor")
     if offset_tensor is None:
         check_offset(OP, offset)
-    if seed_tensor is None:
-        return Stream(seed, offset, offset_tensor, lambd)
-    return Stream(seed_tensor.item() if seed_tensor.is_cpu else seed_tensor, offset, offset_tensor, lambd)  # type: ignore[arg-type]
+    return Stream(seed, offset, offset_tensor, lambd)
 
 
 @kernel(f"_fill_exponential(Tensor(a!) self, {KEY_SCHEMA}, float lambd) -> ()", returns_nothing)
@@ -59,19 +57,12 @@ def _fill(self: Tensor, *source: Any) -> None:
     fill(self, _stream(self, *source))
 
 
-@kernel(
-    f"_fill_exponential_shard(Tensor(a!) self, {KEY_SCHEMA}, float lambd, {sharding.LAYOUT_SCHEMA}) -> ()",
-    returns_nothing,
-)
+@kernel(f"_fill_shard(Tensor(a!) self, {KEY_SCHEMA}, float lambd, {sharding.LAYOUT_SCHEMA}) -> ()", returns_nothing)
 def _fill_shard(self: Tensor, *arguments: Any) -> None:
     stream, layout = _stream(self, *arguments[:5]), sharding.Layout(*arguments[5:])
     starts = layout.starts(OP, self.shape)
     if self.numel():
-        fill(
-            self,
-            stream,
-            Shard(Box.within(layout.whole, starts, self.shape), torch.Size(layout.whole).numel()),
-        )
+        fill(self, stream, Shard(Box.within(layout.whole, starts, self.shape), math.prod(layout.whole)))
 
 
 @torch.library.register_vmap(_fill.op, lib=LIBRARY)
@@ -94,23 +85,24 @@ def _check_key_tensor(op: str, name: str, tensor: Tensor, out: Tensor) -> None:
         )
 
 
-def _check_not_leaf(op: str, self: Tensor) -> None:
-    base = self if self._base is None else self._base
-    if self.is_leaf or (base.is_leaf and base.requires_grad):
-        raise InvalidArgumentError(
-            op, "self must not be a leaf that requires grad, or a view of one; fill it under torch.no_grad()"
-        )
-
-
-def _write(keys: Keys, self: Tensor, *source: Any) -> None:
-    if is_eager(keys):
-        _fill.function(self, *source)
-        return
+def _write(self: Tensor, *source: Any) -> None:
     source = tuple(map(sharding.whole_of, source))
     if sharding.is_dtensor(self):
         _fill_shard.op(sharding.local_of(self), *source, *sharding.layout_of(OP, "self", self))
     else:
         _fill.op(self, *source)
+
+
+def _write_with_derivatives(op: str, self: Tensor, *source: Any) -> None:
+    base = self if self._base is None else self._base
+    if needs_grad([self]) and (self.is_leaf or (base.is_leaf and base.requires_grad)):
+        raise InvalidArgumentError(op, "self must not be a leaf that requires grad, or a view of one; use no_grad()")
+    # An empty fill comes first, so that a bad offset or placement raises while `self` is whole.
+    if sharding.is_dtensor(self):
+        sharding.layout_of(op, "self", self)
+    _write((sharding.local_of(self) if sharding.is_dtensor(self) else self).new_empty(0), *source)
+    # zero_ tells autograd that the old values no longer matter.
+    _write(self.zero_().detach(), *source)
 
 
 def fill_checked(
@@ -132,20 +124,15 @@ def fill_checked(
         _check_key_tensor(op, "offset_tensor", offset_tensor, self)
     check_writable(op, "self", self)
 
-    target = self
-    requires_grad = self.requires_grad and torch.is_grad_enabled()
-    if requires_grad:
-        _check_not_leaf(op, self)
     # A transform hides whether the tensor beneath it needs a gradient.
-    if requires_grad or in_forward_ad() or torch._C._are_functorch_transforms_active():
-        # An empty fill first, so that a bad offset or placement raises while `self` is whole.
-        if sharding.is_dtensor(self):
-            sharding.layout_of(op, "self", self)
-        probe = sharding.local_of(self) if sharding.is_dtensor(self) else self
-        _write(keys, probe.new_empty(0), seed_tensor, seed, offset_tensor, offset, lambd)
-        # zero_ tells autograd that the old values no longer matter.
-        target = self.zero_().detach()
-    _write(keys, target, seed_tensor, seed, offset_tensor, offset, lambd)
+    eager = is_eager(keys)
+    transformed = not eager and torch._C._are_functorch_transforms_active()
+    if (self.requires_grad and torch.is_grad_enabled()) or transformed or in_forward_ad():
+        _write_with_derivatives(op, self, seed_tensor, seed, offset_tensor, offset, lambd)
+    elif eager:
+        fill(self, _stream(self, seed_tensor, seed, offset_tensor, offset, lambd))
+    else:
+        _write(self, seed_tensor, seed, offset_tensor, offset, lambd)
     torch._C._increment_version((self,))
     return self
 
@@ -169,7 +156,8 @@ def new_result(op: str, size: Sequence[int], dtype: torch.dtype | None, device: 
 
 
 @composite(
-    "stateless_exponential_(Tensor(a!) self, Tensor seed, Tensor offset_tensor, SymInt offset=0, float lambd=1.0) -> Tensor(a!)"
+    "stateless_exponential_(Tensor(a!) self, Tensor seed, Tensor offset_tensor, SymInt offset=0, float lambd=1.0) "
+    "-> Tensor(a!)"
 )
 def _in_place(
     keys: Keys, self: Tensor, seed: Tensor, offset_tensor: Tensor, offset: int = 0, lambd: float = 1.0
@@ -213,13 +201,16 @@ def _one_element(op: str, name: str, tensor: Tensor) -> Tensor:
 
 
 def as_key(op: str, seed: IntOrTensor, offset: IntOrTensor) -> Key:
-    seeds = (_one_element(op, "seed", seed), 0) if isinstance(seed, Tensor) else (None, as_bits(op, "seed", seed))
+    if isinstance(seed, Tensor):
+        seed_tensor, bits = _one_element(op, "seed", seed), 0
+    else:
+        seed_tensor, bits = None, as_bits(op, "seed", seed)
     if isinstance(offset, Tensor):
-        return Key(*seeds, _one_element(op, "offset", offset), 0)
+        return Key(seed_tensor, bits, _one_element(op, "offset", offset), 0)
     number = as_int(op, "offset", offset)
     if not torch.compiler.is_compiling():  # the kernel checks too, but cannot name `op`
         check_offset(op, number)
-    return Key(*seeds, None, number)
+    return Key(seed_tensor, bits, None, number)
 
 
 def stateless_exponential_(x: Tensor, seed: IntOrTensor, offset: IntOrTensor = 0, lambd: SupportsFloat = 1.0) -> Tensor:
@@ -266,9 +257,7 @@ def _route() -> Route:
         return route("fill on the host, then copy", syncs="yes", capturable="no")
     if operator == npu_fill.HOST_SEEDS:
         return route(
-            operator,
-            syncs="if the seed or offset is on the device",
-            capturable="only with int seed and offset",
+            operator, syncs="if the seed or offset is on the device", capturable="only with int seed and offset"
         )
     return route(operator)
 

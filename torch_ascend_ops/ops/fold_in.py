@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from .. import checks, sharding
-from ..arguments import IntOrTensor, as_bits, as_int64_tensor, signed
-from ..backends import aclnn, cpu
+from ..arguments import IntOrTensor, as_bits, as_int64_tensor, is_many, signed
+from ..backends import aclnn, cpu, reference
 from ..backends.choice import is_native
 from ..errors import InvalidArgumentError
 from ..library import LIBRARY, Keys, composite, kernel
-from ..philox import fold
+from ..philox import MASK, philox
 from .info import OpInfo, route
 
 OP = "fold_in"
@@ -33,7 +33,7 @@ def _fold_tensors(seeds: Tensor, ids: Tensor) -> Tensor:
     seeds, ids = torch.broadcast_tensors(
         aclnn.upload(OP, "seed", seeds, device), aclnn.upload(OP, "an id", ids, device)
     )
-    return cpu.fold_in(seeds, ids) if seeds.is_cpu and is_native() else fold(seeds, ids).contiguous()
+    return (cpu if seeds.is_cpu and is_native() else reference).fold_in(seeds, ids)
 
 
 @torch.library.register_vmap(_fold_tensors.op, lib=LIBRARY)
@@ -53,6 +53,12 @@ def _fold_in(keys: Keys, seeds: Tensor, ids: Tensor) -> Tensor:
     return _fold_tensors(keys, sharding.whole_of(seeds), sharding.whole_of(ids))
 
 
+def _fold(seed: int, identifier: int) -> int:
+    # The last counter word keeps this apart from the noise, whose counters end in 0.
+    low, high, _, _ = philox((identifier & MASK, (identifier >> 32) & MASK, 0, 1), seed)
+    return signed(high * 2**32 + low)
+
+
 def _unknown_int(seed: int, identifier: int) -> Any:
     from torch._guards import detect_fake_mode
 
@@ -62,7 +68,7 @@ def _unknown_int(seed: int, identifier: int) -> Any:
 
 
 LIBRARY.define("_fold_ints(SymInt seed, SymInt id) -> SymInt")
-LIBRARY.impl("_fold_ints", lambda seed, identifier: signed(fold(seed, identifier)), "CompositeExplicitAutograd")
+LIBRARY.impl("_fold_ints", _fold, "CompositeExplicitAutograd")
 torch.library.register_fake("ascend::_fold_ints", _unknown_int, lib=LIBRARY)
 
 
@@ -73,12 +79,14 @@ def _fold_numbers(seed: int, identifier: int) -> int:
         # Ten rounds of symbolic arithmetic would swamp the compiler.
         if not (has_static_value(seed) and has_static_value(identifier)):
             return torch.ops.ascend._fold_ints(seed, identifier)
-    return signed(fold(seed, identifier))
+    return _fold(seed, identifier)
 
 
 def _as_operand(name: str, value: Any) -> int | Tensor:
     if isinstance(value, Tensor):
         return as_int64_tensor(OP, name, value)
+    if is_many(value):
+        return torch.tensor([as_bits(OP, name, each) for each in value], dtype=torch.int64, device="cpu")
     return as_bits(OP, name, value)
 
 
@@ -91,7 +99,7 @@ def fold_in(seed: SupportsIndex, *ids: IntOrTensor) -> Any: ...
 def fold_in(seed: IntOrTensor, *ids: IntOrTensor) -> int | Tensor:
     """A seed whose stream is independent of `seed`'s, and of that of any other sequence of `ids`.
 
-    Ints give an int from 0 to 2**64 - 1. If any argument is a tensor, they broadcast and give an int64 tensor.
+    Ints give an int from 0 to 2**64 - 1. Tensors and lists broadcast, and give an int64 tensor.
     """
     result = _as_operand("seed", seed)
     for each in ids:

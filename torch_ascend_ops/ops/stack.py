@@ -39,8 +39,7 @@ def _promoted(dtypes: set[torch.dtype]) -> torch.dtype:
     if len(dtypes) > 1 and dtypes & _WIDE_UNSIGNED:
         found = ", ".join(sorted(map(str, dtypes)))
         raise InvalidArgumentError(
-            OP,
-            f"the dtypes of tensors do not promote: uint16, uint32 and uint64 mix with no other, got {found}",
+            OP, f"the dtypes of tensors do not promote: uint16, uint32 and uint64 mix with no other, got {found}"
         )
     return functools.reduce(torch.promote_types, dtypes)
 
@@ -82,11 +81,7 @@ def _launch(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
     result = view = out if direct else torch.empty(out.shape, dtype=out.dtype, device=out.device)
     if flatten:
         outer = math.prod(out.shape[:dim])
-        tensors, view, dim = (
-            [tensor.reshape(outer, -1) for tensor in tensors],
-            view.view(outer, len(tensors), -1),
-            1,
-        )
+        tensors, view, dim = ([tensor.reshape(outer, -1) for tensor in tensors], view.view(outer, len(tensors), -1), 1)
     if as_pairs:
         tensors, view = [torch.view_as_real(tensor) for tensor in tensors], torch.view_as_real(view)
     aclnn.launch(OP, OPERATOR, out.device, [aclnn.describe(tensor) for tensor in tensors], dim, aclnn.describe(view))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..arguments import INT64_MAX, as_bits, as_float, as_int, as_int64_tensor, shown
+from ..arguments import INT64_MAX, as_bits, as_float, as_int, as_int64_tensor, is_many, shown
 from ..errors import InvalidArgumentError
 from ..stream import offset_increment
 
@@ -48,15 +48,10 @@ def check_one_a_row(op: str, name: str, values: Tensor | None, rows: Tensor) -> 
         return
     if values.shape != rows.shape[:1]:
         raise InvalidArgumentError(
-            op,
-            f"{name} must have one value for each of the {rows.shape[0]} rows, got shape {list(values.shape)}",
+            op, f"{name} must have one value for each of the {rows.shape[0]} rows, got shape {list(values.shape)}"
         )
     if not values.is_cpu and values.device != rows.device:
         raise InvalidArgumentError(op, f"{name} must be on the CPU or on {rows.device}, got {values.device}")
-
-
-def _is_many(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, (str, bytes)) and getattr(value, "ndim", 1) != 0
 
 
 def _check_number(op: str, limit: Limit, number: float) -> None:
@@ -72,14 +67,14 @@ def as_seeds(op: str, seeds: Any) -> Tensor:
     """One seed is not spread over the rows, because they would all get the same noise."""
     if isinstance(seeds, Tensor):
         return torch.atleast_1d(as_int64_tensor(op, "seeds", seeds))
-    numbers = [as_bits(op, "each of seeds", seed) for seed in (seeds if _is_many(seeds) else [seeds])]
+    numbers = [as_bits(op, "each of seeds", seed) for seed in (seeds if is_many(seeds) else [seeds])]
     return torch.tensor(numbers, dtype=torch.int64, device="cpu")
 
 
 def as_positions(op: str, positions: Any, rows: Tensor) -> Tensor:
     if isinstance(positions, Tensor):
         return _spread(as_int64_tensor(op, "positions", positions), rows)
-    if _is_many(positions):
+    if is_many(positions):
         return torch.tensor(
             [as_int(op, "each of positions", each) for each in positions], dtype=torch.int64, device="cpu"
         )
@@ -89,7 +84,7 @@ def as_positions(op: str, positions: Any, rows: Tensor) -> Tensor:
 def as_top_k(op: str, top_k: Any, rows: Tensor) -> Tensor | None:
     if isinstance(top_k, Tensor):
         return _spread(as_int64_tensor(op, "top_k", top_k), rows)
-    if _is_many(top_k):
+    if is_many(top_k):
         numbers = [0 if each is None else as_int(op, "each of top_k", each) for each in top_k]
         return torch.tensor(numbers, dtype=torch.int64, device="cpu")
     number = 0 if top_k is None else as_int(op, "top_k", top_k)
@@ -103,7 +98,7 @@ def as_floats(op: str, limit: Limit, values: Any, rows: Tensor) -> Tensor:
         if values.is_complex():
             raise InvalidArgumentError(op, f"{limit.name} must be real, got {shown(values)}")
         return _spread(values.detach().float(), rows)
-    if _is_many(values):
+    if is_many(values):
         numbers = [1.0 if each is None else as_float(op, f"each of {limit.name}", each) for each in values]
         return torch.tensor(numbers, dtype=torch.float32, device="cpu")
     number = 1.0 if values is None else as_float(op, limit.name, values)

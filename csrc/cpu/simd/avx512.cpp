@@ -21,11 +21,12 @@ constexpr int kWidth = 16;
 
 inline Product multiply_wide(U32 a, uint32_t multiplier) {
   const __m512i m = _mm512_set1_epi32(multiplier);
-  const __m512 even = (__m512)_mm512_mul_epu32((__m512i)a, m);
-  const __m512 odd = (__m512)_mm512_mul_epu32(_mm512_srli_epi64((__m512i)a, 32), m);
-  return {(U32)_mm512_shuffle_ps(even, odd, 0xDD), (U32)_mm512_shuffle_ps(even, odd, 0x88)};
+  const __m512i even = _mm512_mul_epu32((__m512i)a, m), odd = _mm512_mul_epu32(_mm512_srli_epi64((__m512i)a, 32), m);
+  return {(U32)_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_DDBB), a * multiplier};
 }
-inline U32 product_order(U32 a) { return (U32)_mm512_shuffle_epi32((__m512i)a, _MM_PERM_DBCA); }
+inline U32 mix(U32 a, U32 b, uint32_t key) {
+  return (U32)_mm512_ternarylogic_epi32((__m512i)a, (__m512i)b, _mm512_set1_epi32(key), 0x96);
+}
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
 inline F64 multiply_add(F64 a, F64 b, F64 c) { return _mm512_fmadd_pd(a, b, c); }

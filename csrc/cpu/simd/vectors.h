@@ -1,7 +1,7 @@
 // Vector types of `kWidth` lanes. Each file in this folder includes this in its own namespace, then defines:
 //
-//   multiply_wide              32 x 32 -> 64 bits. It may swap lanes, as `product_order` does
-//   product_order              that swap, which is its own inverse
+//   multiply_wide              32 x 32 -> 64 bits
+//   mix                        the xor of all three
 //   multiply_add               fused or not: callers do not depend on which
 //   to_float, widen, narrow    conversions that round to nearest even
 //   to_float16, from_float16   the same; `to_float16` sees no negative number and no NaN

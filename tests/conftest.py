@@ -1,0 +1,55 @@
+import atexit
+import os
+import shutil
+import sys
+import tempfile
+
+# The compile cache does not key on the bodies of our composite ops, so an old entry could hide a change.
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(prefix="inductor-")
+atexit.register(shutil.rmtree, os.environ["TORCHINDUCTOR_CACHE_DIR"], ignore_errors=True)
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import torch_ascend_ops as ao
+from torch_ascend_ops import _cpu
+from torch_ascend_ops.backends import cpu
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# These run in processes of their own, which test_npu.py starts.
+collect_ignore = [] if "STANDIN_SOC" in os.environ else ["on_standin"]
+
+KERNELS = {kernels.name: kernels for kernels in _cpu.supported_kernels()}
+
+
+def pytest_report_header():
+    return f"torch {torch.__version__}; CPU kernels under test: {', '.join(KERNELS)}"
+
+
+@pytest.fixture(params=KERNELS)
+def kernels(request, monkeypatch):
+    """Each instruction set that this CPU has."""
+    monkeypatch.setattr(cpu, "kernels", KERNELS[request.param])
+    return KERNELS[request.param]
+
+
+@pytest.fixture(params=[*KERNELS, "torch"])
+def backend(request, monkeypatch):
+    """Each instruction set that this CPU has, and the torch implementation."""
+    monkeypatch.setattr(cpu, "kernels", KERNELS.get(request.param))
+    with ao.use_backend("torch" if request.param == "torch" else "native"):
+        yield request.param
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)  # test processes run side by side
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()

@@ -1,0 +1,70 @@
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import strategies as st
+
+import torch_ascend_ops as ao
+
+ROOT = Path(__file__).parents[1]
+FLOATS = [torch.float32, torch.float16, torch.bfloat16]
+
+seeds = st.integers(-(2**63), 2**64 - 1)
+offsets = st.integers(0, 2**61 - 1).map(lambda blocks: 4 * blocks)
+
+
+def state(value, device="cpu"):
+    return torch.tensor([value], dtype=torch.int64).to(device)
+
+
+def assert_same(got, want):
+    """Equal in shape, dtype and every value, where NaN equals NaN."""
+    torch.testing.assert_close(got.cpu(), want.cpu(), rtol=0, atol=0, equal_nan=True)
+
+
+@contextlib.contextmanager
+def refused(pattern, *untouched):
+    """The block raises our error for bad input, and writes to none of `untouched`."""
+    before = [tensor.detach().cpu().clone() for tensor in untouched]
+    with pytest.raises(ao.InvalidArgumentError, match=pattern) as caught:
+        yield
+    assert caught.value.status == 161002
+    for tensor, saved in zip(untouched, before):
+        assert_same(tensor.detach(), saved)
+
+
+def run(*command, env=None, cwd=ROOT, expect=0):
+    """The standard output of a command that must end with the status `expect`."""
+    done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, errors="replace", timeout=900)
+    assert done.returncode == expect, f"{done.stdout[-6000:]}\n{done.stderr[-6000:]}"
+    return done.stdout
+
+
+def python(*arguments, **options):
+    # Not in the checkout, where `-m` and `-c` would import the sources in place of the installed package.
+    return run(sys.executable, *arguments, **{"cwd": ROOT / "tests"} | options)
+
+
+def skip_unless(condition, how_to_enable):
+    """In CI a skip would hide that the tests did not run."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(how_to_enable)
+
+
+@st.composite
+def strided(draw, shape, dtype):
+    """A tensor of small numbers, many of them 0, in any order of dims and with gaps between its elements."""
+    order, step = draw(st.permutations(range(len(shape)))), draw(st.sampled_from([1, 2]))
+    generator = torch.Generator().manual_seed(draw(st.integers(0, 1000)))
+    padded = [*(shape[dim] for dim in order), step]
+    values = torch.randint(1, 100, padded, generator=generator) * (torch.rand(padded, generator=generator) < 0.3)
+    values = (values * (1 + 2j) if dtype.is_complex else values).to(dtype)
+    return values[..., step - 1].permute([order.index(dim) for dim in range(len(shape))])
+
+
+def shapes(max_dims=8):
+    return st.lists(st.sampled_from([1, 1, 2, 2, 2, 3, 3, 0]), max_size=max_dims)
