@@ -4,18 +4,18 @@ import shutil
 import sys
 import tempfile
 
+import pytest
+import torch
+from helpers import KERNELS
+from hypothesis import HealthCheck, settings
+
+import torch_ascend_ops as ao
+from torch_ascend_ops.backends import cpu
+
 # The compile cache does not key on the bodies of our composite ops, so an old entry could hide a change.
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(prefix="inductor-")
 atexit.register(shutil.rmtree, os.environ["TORCHINDUCTOR_CACHE_DIR"], ignore_errors=True)
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-
-import pytest
-import torch
-from hypothesis import HealthCheck, settings
-
-import torch_ascend_ops as ao
-from torch_ascend_ops import _cpu
-from torch_ascend_ops.backends import cpu
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -24,8 +24,6 @@ settings.load_profile("seeded")
 
 # These run in processes of their own, which test_npu.py starts.
 collect_ignore = [] if "STANDIN_SOC" in os.environ else ["on_standin"]
-
-KERNELS = {kernels.name: kernels for kernels in _cpu.supported_kernels()}
 
 
 def pytest_report_header():

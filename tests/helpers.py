@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +10,14 @@ import torch
 from hypothesis import strategies as st
 
 import torch_ascend_ops as ao
+from torch_ascend_ops import _cpu
 
 ROOT = Path(__file__).parents[1]
+KERNELS = {kernels.name: kernels for kernels in _cpu.supported_kernels()}
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
+REALS = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, *FLOATS, torch.float64]
+MIXABLE = [*REALS, torch.complex64, torch.complex128]
+WIDE = [torch.uint16, torch.uint32, torch.uint64]
 
 seeds = st.integers(-(2**63), 2**64 - 1)
 offsets = st.integers(0, 2**61 - 1).map(lambda blocks: 4 * blocks)
@@ -68,3 +74,32 @@ def strided(draw, shape, dtype):
 
 def shapes(max_dims=8):
     return st.lists(st.sampled_from([1, 1, 2, 2, 2, 3, 3, 0]), max_size=max_dims)
+
+
+@st.composite
+def stackable(draw):
+    """Inputs, dim, and perhaps a dtype for `out`."""
+    shape = draw(shapes())
+    dtypes = draw(
+        st.lists(st.sampled_from(MIXABLE), min_size=1, max_size=4)
+        | st.sampled_from(MIXABLE + WIDE).map(lambda d: [d] * 2)
+    )
+    tensors = [draw(strided(shape, dtype)) for dtype in dtypes]
+    tensors = [tensor.conj() if draw(st.booleans()) else tensor for tensor in tensors]
+    casts = [dtype for dtype in MIXABLE + WIDE if torch.can_cast(torch.stack(tensors).dtype, dtype)]
+    return tensors, draw(st.integers(-len(shape) - 1, len(shape))), draw(st.none() | st.sampled_from(casts))
+
+
+@st.composite
+def reducible(draw):
+    """The input, dim, keepdim, and torch's result for them."""
+    x = draw(strided(draw(shapes()), draw(st.sampled_from(REALS))))
+    rank, keepdim = max(x.dim(), 1), draw(st.booleans())
+    axes = st.integers(-rank, rank - 1)
+    dim = draw(st.none() | axes | st.lists(axes, unique_by=lambda axis: axis % rank))
+    return x, dim, keepdim, torch.any(x, None if dim == [] else dim, keepdim)
+
+
+def code_of(page):
+    """A Markdown page's Python blocks, as one program."""
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))

@@ -71,7 +71,10 @@ def pieces(numel, itemsize):
 def noise_of_large(index, numel, seed, offset=0, lambd=1.0, dtype=torch.float32):
     """`noise_at` for ascending indices of a fill of any size."""
     index = np.asarray(index).reshape(-1)
-    parts = [(index[(first <= index) & (index < first + size)] - first, extra) for first, size, extra in pieces(numel, dtype.itemsize)[0]]
+    parts = [
+        (index[(first <= index) & (index < first + size)] - first, extra)
+        for first, size, extra in pieces(numel, dtype.itemsize)[0]
+    ]
     return torch.cat([noise_at(part, seed, offset + extra, lambd, dtype) for part, extra in parts if len(part)])
 
 
@@ -82,7 +85,7 @@ def tokens(probs, seeds, positions):
 
 
 def words_of_every_uniform():
-    """Chunks of words whose `uniform` takes each of its 79,691,777 values."""
+    """Chunks of words whose `uniform` takes every value that it can."""
     for first in range(0, 2**24, 2**21):
         yield np.arange(first, first + 2**21, dtype=np.uint32)
     for power in range(24, 32):

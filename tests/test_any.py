@@ -1,26 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, refused, shapes, strided
+from helpers import REALS, assert_same, reducible, refused, strided
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import torch_ascend_ops as ao
 
-NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
-DTYPES = [getattr(torch, name) for name in NAMES.split()]
-
 both_forms = pytest.mark.parametrize("reduce", [torch.ops.ascend.any, ao.any], ids=["op", "wrapper"])
-
-
-@st.composite
-def reducible(draw):
-    """The input, dim, keepdim, and torch's result for them."""
-    x = draw(strided(draw(shapes()), draw(st.sampled_from(DTYPES))))
-    rank, keepdim = max(x.dim(), 1), draw(st.booleans())
-    axes = st.integers(-rank, rank - 1)
-    dim = draw(st.none() | axes | st.lists(axes, unique_by=lambda axis: axis % rank))
-    return x, dim, keepdim, torch.any(x, None if dim == [] else dim, keepdim)
 
 
 @both_forms
@@ -37,7 +24,7 @@ def test_equals_torch(reduce, case, data):
     assert_same(out, want.to(dtype))
 
 
-@pytest.mark.parametrize("dtype", DTYPES[-4:])
+@pytest.mark.parametrize("dtype", REALS[-4:])
 def test_nan_is_true_and_negative_zero_is_false(dtype):
     x = torch.tensor([[float("nan")], [-0.0], [float("inf")], [0.5]], dtype=dtype, requires_grad=True)
     assert ao.any(x, 1).tolist() == [True, False, True, True]
@@ -68,7 +55,9 @@ def test_compiled_uint8_stays_uint8(reduce):
 
 
 @both_forms
-@pytest.mark.parametrize(("shape", "dim"), [((), None), ((), 0), ((2, 3), None), ((2, 3), -1), ((1,) * 7 + (2,), [0, 7])])
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((), None), ((), 0), ((2, 3), None), ((2, 3), -1), ((1,) * 7 + (2,), [0, 7])]
+)
 @pytest.mark.parametrize("keepdim", [False, True])
 def test_vmap(reduce, shape, dim, keepdim):
     x = torch.rand(*shape, 6) < 0.2

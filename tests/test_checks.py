@@ -26,9 +26,13 @@ def test_broadcasting_agrees_with_numpy(shapes):
 def test_helpers():
     assert checks.broadcast_shape([-1, -1, 1], [1, 3, 2**40]) == (-1, 3, 2**40)
     assert checks.broadcast_axes(torch.empty(5, 1, 3, 1), [0, 3, 1]) == (0, 1)
-    assert [checks.check_axis(np.int8(-1), rank) for rank in (3, np.int64(3), (4, 4, 4), torch.empty(1, 1, 1))] == [2] * 4
+    assert [checks.check_axis(np.int8(-1), rank) for rank in (3, np.int64(3), (4, 4, 4), torch.empty(1, 1, 1))] == [
+        2
+    ] * 4
     sets = {torch.float16}, {torch.float32}
-    picks = [checks.dtypes_for_arch(*sets, arch=arch) for arch in (None, "dav_3510", "DAV_9201", "DAV_2201", "DAV_1001")]
+    picks = [
+        checks.dtypes_for_arch(*sets, arch=arch) for arch in (None, "dav_3510", "DAV_9201", "DAV_2201", "DAV_1001")
+    ]
     assert picks == [sets[1]] * 3 + [sets[0]] * 2
     with ao.target("310P"):
         assert checks.dtypes_for_arch(*sets, older={torch.int8}) == {torch.int8}

@@ -42,14 +42,27 @@ def test_a_lazily_negated_view(inference):
 
 def test_the_functional_op():
     functional = torch.ops.ascend.stateless_exponential
-    assert_same(functional([2, 3], state(-1), state(4), 4, 2.0, dtype=torch.float16), oracle.noise((2, 3), -1, 8, 2.0, torch.float16))
+    assert_same(
+        functional([2, 3], state(-1), state(4), 4, 2.0, dtype=torch.float16),
+        oracle.noise((2, 3), -1, 8, 2.0, torch.float16),
+    )
     assert_same(functional([], state(1), state(0)), oracle.noise((), 1))
     assert functional([2], state(1, "meta"), state(0)).is_meta
 
 
 @pytest.mark.parametrize(
     "seed",
-    [-1, 2**64 - 1, np.int8(-1), np.uint64(2**64 - 1), np.array(-1), torch.tensor(-1), torch.tensor([[-1]]), torch.tensor([2**64 - 1], dtype=torch.uint64), torch.tensor([5, -1])[1:]],
+    [
+        -1,
+        2**64 - 1,
+        np.int8(-1),
+        np.uint64(2**64 - 1),
+        np.array(-1),
+        torch.tensor(-1),
+        torch.tensor([[-1]]),
+        torch.tensor([2**64 - 1], dtype=torch.uint64),
+        torch.tensor([5, -1])[1:],
+    ],
     ids=repr,
 )
 def test_every_spelling_of_a_seed(seed):
@@ -58,7 +71,9 @@ def test_every_spelling_of_a_seed(seed):
 
 @pytest.mark.parametrize("size", [(2, 3), [2, 3], torch.Size([2, 3]), np.array([2, 3]), (np.int64(2), 3)], ids=repr)
 def test_every_spelling_of_the_other_arguments(size):
-    assert_same(ao.stateless_exponential(size, 1, np.int32(8), np.float32(2), device="cpu"), oracle.noise((2, 3), 1, 8, 2))
+    assert_same(
+        ao.stateless_exponential(size, 1, np.int32(8), np.float32(2), device="cpu"), oracle.noise((2, 3), 1, 8, 2)
+    )
     assert_same(ao.stateless_exponential(size, 1, torch.tensor(8), 2), oracle.noise((2, 3), 1, 8, 2))
 
 
@@ -75,7 +90,10 @@ def test_torchs_defaults_do_not_change_the_values(backend):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"self": torch.ones(3, dtype=torch.float64)}, "self has the unsupported dtype torch.float64; supported: bfloat16"),
+        (
+            {"self": torch.ones(3, dtype=torch.float64)},
+            "self has the unsupported dtype torch.float64; supported: bfloat16",
+        ),
         ({"self": torch.ones(0, dtype=torch.int32)}, "unsupported dtype torch.int32"),
         ({"self": torch.ones([1] * 9)}, "self must have 0 to 8 dims, got 9"),
         ({"self": torch.ones(1).expand(3)}, "self must not be expanded"),
@@ -85,7 +103,10 @@ def test_torchs_defaults_do_not_change_the_values(backend):
         ({"lambd": 0.0}, "lambd must be positive"),
         ({"lambd": -1.0, "self": torch.ones(0)}, "lambd must be positive"),
         ({"lambd": 2.0**-150}, "in float32 too"),
-        ({"seed": torch.tensor([1], dtype=torch.int32)}, r"seed must be an int64 tensor of shape \[1\], got a torch.int32"),
+        (
+            {"seed": torch.tensor([1], dtype=torch.int32)},
+            r"seed must be an int64 tensor of shape \[1\], got a torch.int32",
+        ),
         ({"seed": torch.tensor(1)}, r"seed must be .* got .* shape \[\]"),
         ({"offset_tensor": torch.tensor([0, 4])}, r"offset_tensor must be .* got .* shape \[2\]"),
         ({"seed": state(1, "meta")}, "seed must be on the CPU or on the device of self, cpu, got meta"),

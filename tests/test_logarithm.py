@@ -3,7 +3,7 @@
 import numpy as np
 import oracle
 import torch
-from conftest import KERNELS
+from helpers import KERNELS
 
 from torch_ascend_ops.backends import cpu, reference
 
@@ -27,12 +27,14 @@ def test_every_uniform_value_on_every_backend():
             want = (log * (-1 / torch.tensor(lambd))).to(dtype)
             for name, kernels in KERNELS.items():
                 assert torch.equal(native(kernels, words, lambd, dtype), want), (name, dtype, lambd, words[0])
-    assert distinct == 79_691_777
+    assert distinct + 1 == 79_691_777  # one more is u = 1, which the clamp merges with its neighbour
 
 
 def test_words_that_round_on_the_way_to_float32(kernels):
     words = np.random.default_rng(0).integers(0, 2**32, 1_000_003, dtype=np.uint32)
-    assert torch.equal(native(kernels, words, 1.0, torch.float32), -torch.from_numpy(oracle.rounded_log(oracle.uniform(words))))
+    assert torch.equal(
+        native(kernels, words, 1.0, torch.float32), -torch.from_numpy(oracle.rounded_log(oracle.uniform(words)))
+    )
 
 
 def test_the_oracle_rounds_the_hardest_case_correctly():

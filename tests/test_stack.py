@@ -3,29 +3,14 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, refused, shapes, strided
+from helpers import MIXABLE, WIDE, assert_same, refused, stackable, strided
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.profiler import profile
 
 import torch_ascend_ops as ao
 
-NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
-MIXABLE = [getattr(torch, name) for name in NAMES.split()]
-WIDE = [torch.uint16, torch.uint32, torch.uint64]
-
 both_forms = pytest.mark.parametrize("stack", [torch.ops.ascend.stack, ao.stack], ids=["op", "wrapper"])
-
-
-@st.composite
-def stackable(draw):
-    """Inputs, dim, and perhaps a dtype for `out`."""
-    shape = draw(shapes())
-    dtypes = draw(st.lists(st.sampled_from(MIXABLE), min_size=1, max_size=4) | st.sampled_from(MIXABLE + WIDE).map(lambda d: [d] * 2))
-    tensors = [draw(strided(shape, dtype)) for dtype in dtypes]
-    tensors = [tensor.conj() if draw(st.booleans()) else tensor for tensor in tensors]
-    casts = [dtype for dtype in MIXABLE + WIDE if torch.can_cast(torch.stack(tensors).dtype, dtype)]
-    return tensors, draw(st.integers(-len(shape) - 1, len(shape))), draw(st.none() | st.sampled_from(casts))
 
 
 @both_forms
@@ -90,7 +75,10 @@ def test_derivatives(stack, transposed):
         a, b = (a.t(), b.t()) if transposed else (a, b)
         return stack([a, b, a], 1)
 
-    a, b = torch.rand(2, 3, dtype=torch.float64, requires_grad=True), torch.rand(2, 3, dtype=torch.complex128, requires_grad=True)
+    a, b = (
+        torch.rand(2, 3, dtype=torch.float64, requires_grad=True),
+        torch.rand(2, 3, dtype=torch.complex128, requires_grad=True),
+    )
     assert torch.autograd.gradcheck(function, (a, b), check_forward_ad=True, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(function, (a, b))
     want = torch.autograd.functional.jacobian(lambda x: torch.stack([x, x * x], 1), a)

@@ -23,7 +23,11 @@ LARGE = [case for case in VECTORS["exponential"] if "sha256" not in case]
 RANDOM123 = [
     ((0, 0, 0, 0), 0, (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)),
     ((0xFFFFFFFF,) * 4, 2**64 - 1, (0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD)),
-    ((0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344), 0x299F31D0A4093822, (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1)),
+    (
+        (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344),
+        0x299F31D0A4093822,
+        (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1),
+    ),
 ]
 
 
@@ -80,7 +84,8 @@ def test_a_real_gpus_uniform_values(backend):
 
 @settings(max_examples=25)
 @given(
-    numel=st.integers(0, 700) | st.sampled_from([LANES, 2 * LANES, ROUND]).flatmap(lambda n: st.integers(n - 70, n + 70)),
+    numel=st.integers(0, 700)
+    | st.sampled_from([LANES, 2 * LANES, ROUND]).flatmap(lambda n: st.integers(n - 70, n + 70)),
     seed=seeds,
     offset=offsets,
     lambd=st.floats(1e-45, 1e39) | st.floats(0.01, 100),
@@ -103,7 +108,11 @@ def test_rates_that_overflow_or_underflow(backend, dtype, lambd):
 
 @st.composite
 def blocks(draw):
-    whole = draw(st.lists(st.sampled_from([1, 2, 5, 37, 300, 4096, 170_001]), min_size=1, max_size=4).filter(lambda s: np.prod(s, dtype=float) < 2**36))
+    whole = draw(
+        st.lists(st.sampled_from([1, 2, 5, 37, 300, 4096, 170_001]), min_size=1, max_size=4).filter(
+            lambda s: np.prod(s, dtype=float) < 2**36
+        )
+    )
     starts, shape, room = [], [], 200_000
     for extent in reversed(whole):
         shape.insert(0, draw(st.integers(1, min(extent, room)) | st.just(min(extent, room))))
@@ -140,7 +149,12 @@ def test_the_torch_implementation_takes_tensors_as_an_npu_does(hidden, effective
     assert_same(x, oracle.noise(x.shape, -7, effective))
 
 
-@given(st.integers(0, 2**22) | st.integers(0, 2**38) | st.builds(lambda k, d: 2**k + d, st.integers(29, 36), st.integers(-3, 70)), st.sampled_from(FLOATS))
+@given(
+    st.integers(0, 2**22)
+    | st.integers(0, 2**38)
+    | st.builds(lambda k, d: 2**k + d, st.integers(29, 36), st.integers(-3, 70)),
+    st.sampled_from(FLOATS),
+)
 def test_offset_increment_and_pieces(numel, dtype):
     pieces, used = oracle.pieces(numel, dtype.itemsize)
     assert ao.offset_increment(numel, dtype) == used
@@ -172,6 +186,10 @@ def test_the_distribution_is_exponential(lambd):
 
 def test_neighbouring_seeds_offsets_and_rows_are_uncorrelated():
     draws = [ao.stateless_exponential(LANES, seed, offset) for seed in (0, 1, 2, 2**32) for offset in (0, 4, 8)]
-    draws += [*ao.stateless_exponential((4, LANES), 0)[1:], draws[0].roll(1), ao.stateless_exponential(LANES, ao.fold_in(0, 0))]
+    draws += [
+        *ao.stateless_exponential((4, LANES), 0)[1:],
+        draws[0].roll(1),
+        ao.stateless_exponential(LANES, ao.fold_in(0, 0)),
+    ]
     correlations = torch.corrcoef(torch.stack(draws).double()) - torch.eye(len(draws))
     assert correlations.abs().max() < 4.5 / LANES**0.5

@@ -29,7 +29,13 @@ class EveryOp(torch.nn.Module):
         both = ao.stack([x, ao.stateless_exponential_(x * 2, ao.fold_in(seed, 1), 4), noise], 1)
         seeds = ao.fold_in(seed, torch.arange(x.shape[0]))
         tokens = ao.sample_from_probs(x, seeds, 3), ao.sample_from_logits(x, seeds, 1, 0.7, 3, 0.9)
-        return both, ao.any(both > 2, [0, -1]), *tokens, ao.multinomial(x, 2, seed), ao.gumbel_softmax(x, seed, hard=True)
+        return (
+            both,
+            ao.any(both > 2, [0, -1]),
+            *tokens,
+            ao.multinomial(x, 2, seed),
+            ao.gumbel_softmax(x, seed, hard=True),
+        )
 
 
 @pytest.mark.parametrize("info", OPS, ids=lambda info: info.name)
@@ -46,7 +52,9 @@ def test_opcheck_of_the_other_overloads():
     torch.library.opcheck(ascend.stack.default, ([x.clone().requires_grad_(), x.double().requires_grad_()], 1))
     torch.library.opcheck(ascend.stack.out, ([x, x], 1), {"out": torch.zeros(2, 2, 3, dtype=torch.float64)})
     torch.library.opcheck(ascend.any.out, (x, [1]), {"out": torch.zeros(2, dtype=torch.uint8)})
-    torch.library.opcheck(ascend._stack.default, ([torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last)] * 2, 0))
+    torch.library.opcheck(
+        ascend._stack.default, ([torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last)] * 2, 0)
+    )
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -63,7 +71,9 @@ def test_inductor_compiles_once_for_every_seed_and_offset(dynamic):
 
 def test_inductor_fills_an_input_in_place():
     x = torch.zeros(4, 5)
-    result, (code,) = run_and_get_code(torch.compile(lambda x, s, o: op(x, s, o), fullgraph=True), x, state(1), state(0))
+    result, (code,) = run_and_get_code(
+        torch.compile(lambda x, s, o: op(x, s, o), fullgraph=True), x, state(1), state(0)
+    )
     assert result is x
     assert_same(x, oracle.noise((4, 5), 1))
     assert "_fill_exponential" in code and "empty_strided_cpu(" not in code and "cpp_fused" not in code
@@ -95,13 +105,13 @@ def test_the_wrappers_compile_with_changing_ints(dynamic):
 
 
 def test_every_function_compiles_with_dynamic_shapes():
-    counter = CompileCounterWithBackend("inductor")
-    compiled = torch.compile(EveryOp(), fullgraph=True, dynamic=True, backend=counter)
+    compiled = torch.compile(EveryOp(), fullgraph=True, dynamic=True)
     for rows in (3, 4, 5):
         arguments = torch.rand(rows, 2 * rows), state(rows)
-        for got, want in zip(compiled(*arguments), EveryOp()(*arguments)):
+        with torch.compiler.set_stance("default" if rows == 3 else "fail_on_recompile"):
+            results = compiled(*arguments)
+        for got, want in zip(results, EveryOp()(*arguments), strict=True):
             assert_same(got, want)
-    assert counter.frame_count == 1
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -123,7 +133,7 @@ def test_meta_and_fake_tensors(inference):
     with torch.inference_mode(inference):
         with FakeTensorMode():
             fake = EveryOp()(torch.empty(3, 6), torch.empty(1, dtype=torch.int64))
-        meta = EveryOp()(torch.empty(3, 6, device="meta"), state(1))
+        meta = EveryOp()(torch.empty(3, 6, device="meta"), state(1, "meta"))
     assert [(each.shape, each.dtype) for each in fake] == [(each.shape, each.dtype) for each in meta] == want
 
 
@@ -183,7 +193,12 @@ def test_a_parameter_can_be_initialised():
 @pytest.mark.parametrize(("reentrant", "compiled"), [(False, False), (True, False), (False, True)])
 def test_checkpointing_recomputes_the_same_noise(reentrant, compiled):
     def scaled(x):
-        return checkpoint(lambda x: x * ao.stateless_exponential_(torch.empty_like(x), 1), x, use_reentrant=reentrant, preserve_rng_state=False)
+        return checkpoint(
+            lambda x: x * ao.stateless_exponential_(torch.empty_like(x), 1),
+            x,
+            use_reentrant=reentrant,
+            preserve_rng_state=False,
+        )
 
     x = torch.ones(5, requires_grad=True)
     (torch.compile(scaled, fullgraph=True, backend="aot_eager") if compiled else scaled)(x).sum().backward()

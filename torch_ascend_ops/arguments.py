@@ -40,7 +40,7 @@ def _as_integer(op: str, name: str, value: Any) -> int:
 
 def as_int(op: str, name: str, value: Any) -> int:
     number = _as_integer(op, name, value)
-    if not -INT64_MAX - 1 <= number <= INT64_MAX:
+    if not isinstance(number, torch.SymInt) and not -INT64_MAX - 1 <= number <= INT64_MAX:
         raise InvalidArgumentError(op, f"{name} overflows int64: it must be from -2**63 to 2**63 - 1, got {number}")
     return number
 

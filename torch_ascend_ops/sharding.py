@@ -123,6 +123,11 @@ def settle(tensors: Sequence[DTensor], whole_dims: Collection[int] = ()) -> list
     return [t if list(t.placements) == placements else t.redistribute(placements=placements) for t in tensors]
 
 
+def copy_into(op: str, out: DTensor, result: DTensor) -> DTensor:
+    layout_of(op, "out", out)
+    return out.copy_(result.redistribute(placements=out.placements))
+
+
 def on_gathered(function: Callable[..., Tensor], first: DTensor, *others: Any) -> DTensor:
     """Every rank computes all of `function`, and the result is replicated."""
     result = function(*map(whole_of, (first, *others)))

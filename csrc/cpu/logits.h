@@ -151,7 +151,7 @@ class LogitsRow {
     return mass.total();
   }
 
-  // Zeroes `token` and all that rank below it, and returns the mass left. Of equal logits the later ranks
+  // Zeroes `token` and all that rank below it, and returns the mass left. Of equal logits the earlier ranks
   // higher.
   int64_t keep_only_above(int32_t token) {
     Mass mass;
@@ -161,7 +161,7 @@ class LogitsRow {
       if (!reaches(g, lowest_kept_)) continue;
       for (int64_t i = g * kGroup; i < (g + 1) * kGroup; i += kWidth) {
         const F32 vector = load<F32>(logits + i), weight = load<F32>(weights + i);
-        const F32 if_tied = (I32)lane_numbers() > int32_t(token - i) ? weight : F32{};
+        const F32 if_tied = (I32)lane_numbers() < int32_t(token - i) ? weight : F32{};
         const F32 if_not_below = vector > logit ? weight : if_tied;
         const F32 kept = vector >= logit ? if_not_below : F32{};
         store(weights + i, kept);

@@ -42,9 +42,11 @@ bool on_worker_thread() {
   return std::string(name) == "acl_thread";
 }
 
-int synchronize() {
+// Without a stream, it waits for the whole device.
+int synchronize(const Stream* stream = nullptr) {
   standin::add("syncs", 1);
-  return standin::get("captures") ? standin::fail(kStreamCaptured, "a sync during graph capture") : 0;
+  const bool is_captured = stream ? stream->capture != nullptr : standin::get("captures");
+  return is_captured ? standin::fail(kStreamCaptured, "a sync during graph capture") : 0;
 }
 
 int allocate(void** address, size_t bytes) { return posix_memalign(address, 512, bytes) ? 207001 : 0; }
@@ -158,8 +160,8 @@ int aclrtCreateStream(void** stream) { return give(stream, new Stream); }
 int aclrtCreateStreamWithConfig(void** stream, uint32_t, uint32_t) { return give(stream, new Stream); }
 int aclrtStreamQuery(void*, int* status) { return give(status, 0); }
 int aclrtStreamGetId(void* stream, int* id) { return give(id, reinterpret_cast<uintptr_t>(stream) & 0xFFFFFFF); }
-int aclrtSynchronizeStream(void*) { return synchronize(); }
-int aclrtSynchronizeStreamWithTimeout(void*, int) { return synchronize(); }
+int aclrtSynchronizeStream(Stream* stream) { return synchronize(stream); }
+int aclrtSynchronizeStreamWithTimeout(Stream* stream, int) { return synchronize(stream); }
 int aclrtSynchronizeDevice() { return synchronize(); }
 int aclrtSynchronizeDeviceWithTimeout(int) { return synchronize(); }
 int aclrtSynchronizeEvent(void*) { return synchronize(); }

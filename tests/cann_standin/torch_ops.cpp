@@ -144,6 +144,15 @@ standin::Work where(T condition, T yes, T no, T out) {
   };
 }
 
+standin::Work complex(T real, T imaginary, T out) {
+  return [real = *real, imaginary = *imaginary, out = *out] {
+    for (int64_t i = 0, count = out.numel(); i < count; ++i) {
+      out.set(i, real.at(i));
+      write_value(out.address(i) + item_size(out.dtype) / 2, out.dtype, imaginary.at(i));
+    }
+  };
+}
+
 }  // namespace
 
 #define OP(name, work, ...) \
@@ -174,6 +183,8 @@ FORMS(BitwiseAnd, Tensor, Scalar, elementwise, BITWISE(&))
 FORMS(BitwiseOr, Tensor, Scalar, elementwise, BITWISE(|))
 FORMS(BitwiseXor, Tensor, Scalar, elementwise, BITWISE(^))
 OP(aclnnRsubs, arithmetic(self, other, out, [](auto a, auto b) { return b - a; }), T self, S other, S, T out)
+OP(aclnnNeg, elementwise(self, self, out, [](Value a, Value) { return -a; }), T self, T out)
+OP(aclnnComplex, complex(real, imaginary, out), T real, T imaginary, T out)
 OP(aclnnLog, elementwise(self, self, out, [](Value a, Value) { return std::log(a); }), T self, T out)
 OP(aclnnSWhere, where(condition, yes, no, out), T condition, T yes, T no, T out)
 

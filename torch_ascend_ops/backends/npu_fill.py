@@ -8,6 +8,7 @@ from torch import Tensor
 from ..arguments import signed
 from ..box import Shard
 from ..chips import A2_ARCH, A5_ARCHES
+from ..constants import int64_tensor
 from ..stream import ROUND, Stream, piece_limit, pieces, scale_for
 from . import aclnn, cann
 
@@ -29,8 +30,7 @@ def operator() -> str | None:
 
 
 def _on_device(value: int | Tensor, device: torch.device) -> Tensor:
-    # Unlike torch.tensor, torch.full does not sync, and a graph can capture it.
-    return torch.full((1,), value, dtype=torch.int64, device=device) if type(value) is int else value  # type: ignore[return-value]
+    return int64_tensor([value], device) if isinstance(value, int) else value
 
 
 def _draw(out: Tensor, stream: Stream, extra_offset: int) -> None:

@@ -54,14 +54,14 @@ def _run(x: Tensor, dims: Sequence[int], keepdim: bool, out: Tensor) -> None:
         torch.any(x, tuple(dims), keepdim, out=out)
 
 
-@kernel("_any(Tensor self, int[] dims, bool keepdim) -> Tensor", _new_result)
+@kernel("_any(Tensor x, int[] dims, bool keepdim) -> Tensor", _new_result)
 def _any(x: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
     out = _new_result(x, dims, keepdim)
     _run(x, dims, keepdim, out)
     return out
 
 
-@kernel("_any_into(Tensor self, int[] dims, bool keepdim, Tensor(a!) result) -> ()", returns_nothing)
+@kernel("_any_into(Tensor x, int[] dims, bool keepdim, Tensor(a!) result) -> ()", returns_nothing)
 def _any_into(x: Tensor, dims: Sequence[int], keepdim: bool, out: Tensor) -> None:
     contract.check_apart(OP, out, [x])
     if contract.uses_cann(out):
@@ -106,7 +106,7 @@ def _public_out(keys: Keys, x: Tensor, dim: list[int] | None = None, keepdim: bo
     sharding.check_one_mesh(OP, "self and out", [x, out])
     contract.prepare_out(OP, out, _result_shape(x, dims, keepdim), x.device)
     if sharding.is_dtensor(x):
-        return out.copy_(_any_sharded(x, dims, keepdim))
+        return sharding.copy_into(OP, out, _any_sharded(x, dims, keepdim))
     _any_into(keys, x.detach(), dims, keepdim, out)
     torch._C._increment_version((out,))
     return out

@@ -52,12 +52,12 @@ def _stream(out: Tensor, seed_tensor: Any, seed: Any, offset_tensor: Any, offset
     return Stream(seed, offset, offset_tensor, lambd)
 
 
-@kernel(f"_fill_exponential(Tensor(a!) self, {KEY_SCHEMA}, float lambd) -> ()", returns_nothing)
+@kernel(f"_fill_exponential(Tensor(a!) x, {KEY_SCHEMA}, float lambd) -> ()", returns_nothing)
 def _fill(self: Tensor, *source: Any) -> None:
     fill(self, _stream(self, *source))
 
 
-@kernel(f"_fill_shard(Tensor(a!) self, {KEY_SCHEMA}, float lambd, {sharding.LAYOUT_SCHEMA}) -> ()", returns_nothing)
+@kernel(f"_fill_shard(Tensor(a!) x, {KEY_SCHEMA}, float lambd, {sharding.LAYOUT_SCHEMA}) -> ()", returns_nothing)
 def _fill_shard(self: Tensor, *arguments: Any) -> None:
     stream, layout = _stream(self, *arguments[:5]), sharding.Layout(*arguments[5:])
     starts = layout.starts(OP, self.shape)

@@ -10,6 +10,7 @@ from .. import checks, sharding
 from ..arguments import IntOrTensor, as_bits, as_int64_tensor, is_many, signed
 from ..backends import aclnn, cpu, reference
 from ..backends.choice import is_native
+from ..constants import int64_tensor
 from ..errors import InvalidArgumentError
 from ..library import LIBRARY, Keys, composite, kernel
 from ..philox import MASK, philox
@@ -53,40 +54,27 @@ def _fold_in(keys: Keys, seeds: Tensor, ids: Tensor) -> Tensor:
     return _fold_tensors(keys, sharding.whole_of(seeds), sharding.whole_of(ids))
 
 
-def _fold(seed: int, identifier: int) -> int:
+def _is_symbolic(*numbers: int) -> bool:
+    if not torch.compiler.is_compiling():
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    return not all(has_static_value(number) for number in numbers)
+
+
+def _fold_ints(seed: int, identifier: int) -> int:
+    if _is_symbolic(seed, identifier):  # ten rounds of symbolic arithmetic would swamp the compiler
+        return _fold_in(int64_tensor([seed]), int64_tensor([identifier])).item()
     # The last counter word keeps this apart from the noise, whose counters end in 0.
     low, high, _, _ = philox((identifier & MASK, (identifier >> 32) & MASK, 0, 1), seed)
     return signed(high * 2**32 + low)
-
-
-def _unknown_int(seed: int, identifier: int) -> Any:
-    from torch._guards import detect_fake_mode
-
-    mode = detect_fake_mode()
-    assert mode is not None and mode.shape_env is not None
-    return mode.shape_env.create_unbacked_symint()
-
-
-LIBRARY.define("_fold_ints(SymInt seed, SymInt id) -> SymInt")
-LIBRARY.impl("_fold_ints", _fold, "CompositeExplicitAutograd")
-torch.library.register_fake("ascend::_fold_ints", _unknown_int, lib=LIBRARY)
-
-
-def _fold_numbers(seed: int, identifier: int) -> int:
-    if torch.compiler.is_compiling():
-        from torch.fx.experimental.symbolic_shapes import has_static_value
-
-        # Ten rounds of symbolic arithmetic would swamp the compiler.
-        if not (has_static_value(seed) and has_static_value(identifier)):
-            return torch.ops.ascend._fold_ints(seed, identifier)
-    return _fold(seed, identifier)
 
 
 def _as_operand(name: str, value: Any) -> int | Tensor:
     if isinstance(value, Tensor):
         return as_int64_tensor(OP, name, value)
     if is_many(value):
-        return torch.tensor([as_bits(OP, name, each) for each in value], dtype=torch.int64, device="cpu")
+        return int64_tensor([as_bits(OP, name, each) for each in value])
     return as_bits(OP, name, value)
 
 
@@ -106,12 +94,12 @@ def fold_in(seed: IntOrTensor, *ids: IntOrTensor) -> int | Tensor:
         identifier = _as_operand("each id", each)
         if isinstance(result, Tensor):
             if not isinstance(identifier, Tensor):
-                identifier = torch.full((), identifier, dtype=torch.int64, device=result.device)
+                identifier = int64_tensor([identifier], result.device)[0]
             result = _fold_in(result, identifier)
         elif isinstance(identifier, Tensor):
-            result = _fold_in(torch.full((), result, dtype=torch.int64, device=identifier.device), identifier)
+            result = _fold_in(int64_tensor([result], identifier.device)[0], identifier)
         else:
-            result = _fold_numbers(result, identifier)
+            result = _fold_ints(result, identifier)
     return result if isinstance(result, Tensor) else result % 2**64
 
 

@@ -73,7 +73,6 @@ def _launch(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
     # aclnn casts to the promoted dtype and then to out's, which rounds twice where torch rounds once.
     if (len(dtypes) > 1 and promoted != out.dtype) or promoted == torch.complex128:
         tensors = [tensor.to(out.dtype) for tensor in tensors]
-    tensors = [tensor.resolve_conj().resolve_neg() for tensor in tensors]
     # Its concat has no complex128, and its results have at most 8 dims.
     as_pairs = promoted == out.dtype == torch.complex128
     flatten = out.dim() + as_pairs > contract.MAX_RANK
@@ -94,6 +93,7 @@ def _run(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
     if not contract.uses_cann(out):
         torch.stack(list(tensors), dim, out=out)
         return
+    tensors = [tensor.resolve_conj().resolve_neg() for tensor in tensors]  # aclnn sees raw memory
     for i, tensor in enumerate(tensors):
         aclnn.check_format(OP, f"tensors[{i}]", tensor)
     if out.numel():
@@ -101,7 +101,8 @@ def _run(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
 
 
 def _new_result(tensors: Sequence[Tensor], dim: int) -> Tensor:
-    return tensors[0].new_empty(_result_shape(tensors, dim), dtype=_promoted(_dtypes_of(tensors)))
+    # Not new_empty, which would copy a lazily conjugated tensor.
+    return torch.empty(_result_shape(tensors, dim), dtype=_promoted(_dtypes_of(tensors)), device=tensors[0].device)
 
 
 @kernel("_stack(Tensor[] tensors, int dim) -> Tensor", _new_result)
@@ -196,7 +197,9 @@ def _public_out(keys: Keys, tensors: list[Tensor], dim: int = 0, *, out: Tensor)
         sharding.check_one_mesh(OP, "tensors and out", [*tensors, out])
     contract.prepare_out(OP, out, _result_shape(tensors, dim), tensors[0].device)
     if sharding.is_dtensor(out):
-        return out.copy_(_stack_sharded([tensor.to(out.dtype) for tensor in sharding.settle(tensors)], dim))
+        return sharding.copy_into(
+            OP, out, _stack_sharded([each.to(out.dtype) for each in sharding.settle(tensors)], dim)
+        )
     _stack_into(keys, tensors, dim, out)
     torch._C._increment_version((out,))
     return out

@@ -53,18 +53,18 @@ def kept_weights(logits: Tensor, temperature: Tensor, top_k: Tensor | None, top_
     weights = exp_exactly((logits - logits.amax(-1, keepdim=True)) / temperature)
     if top_k is None and top_p is None:
         return weights
-    # Ascending and stable, as in transformers: of equal logits the later ranks higher.
-    ranked, order = logits.sort(dim=-1, stable=True)
+    # Of equal logits the earlier ranks higher, as in argmax.
+    ranked, order = logits.sort(dim=-1, descending=True, stable=True)
     if top_k is not None:
         columns = logits.shape[-1]
-        kth = ranked.gather(-1, torch.where((top_k > 0) & (top_k < columns), columns - top_k, 0))
+        kth = ranked.gather(-1, torch.where((top_k > 0) & (top_k < columns), top_k, columns) - 1)
         weights = torch.where(logits >= kth, weights, 0.0)
     if top_p is not None:
         # Integer masses add up the same in any order.
-        running = (weights * 2.0**MASS_BITS).long().gather(-1, order).cumsum(-1)
-        total = running[:, -1:]
-        above = total - running
-        kept = (above < (top_p * total.float()).long()) | (above == 0) | (top_p == 1)
+        masses = (weights * 2.0**MASS_BITS).long().gather(-1, order)
+        running = masses.cumsum(-1)
+        above, nucleus = running - masses, (top_p * running[:, -1:].float()).long()
+        kept = (above < nucleus) | (above == 0) | (top_p == 1)
         weights = torch.where(torch.empty_like(kept).scatter_(-1, order, kept), weights, 0.0)
     return weights
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import INT64_MAX, as_bits, as_float, as_int, as_int64_tensor, is_many, shown
+from ..constants import int64_tensor
 from ..errors import InvalidArgumentError
 from ..stream import offset_increment
 
@@ -67,17 +68,14 @@ def as_seeds(op: str, seeds: Any) -> Tensor:
     """One seed is not spread over the rows, because they would all get the same noise."""
     if isinstance(seeds, Tensor):
         return torch.atleast_1d(as_int64_tensor(op, "seeds", seeds))
-    numbers = [as_bits(op, "each of seeds", seed) for seed in (seeds if is_many(seeds) else [seeds])]
-    return torch.tensor(numbers, dtype=torch.int64, device="cpu")
+    return int64_tensor([as_bits(op, "each of seeds", seed) for seed in (seeds if is_many(seeds) else [seeds])])
 
 
 def as_positions(op: str, positions: Any, rows: Tensor) -> Tensor:
     if isinstance(positions, Tensor):
         return _spread(as_int64_tensor(op, "positions", positions), rows)
     if is_many(positions):
-        return torch.tensor(
-            [as_int(op, "each of positions", each) for each in positions], dtype=torch.int64, device="cpu"
-        )
+        return int64_tensor([as_int(op, "each of positions", each) for each in positions])
     return torch.full(rows.shape[:1], as_int(op, "positions", positions), dtype=torch.int64, device="cpu")
 
 
@@ -85,8 +83,7 @@ def as_top_k(op: str, top_k: Any, rows: Tensor) -> Tensor | None:
     if isinstance(top_k, Tensor):
         return _spread(as_int64_tensor(op, "top_k", top_k), rows)
     if is_many(top_k):
-        numbers = [0 if each is None else as_int(op, "each of top_k", each) for each in top_k]
-        return torch.tensor(numbers, dtype=torch.int64, device="cpu")
+        return int64_tensor([0 if each is None else as_int(op, "each of top_k", each) for each in top_k])
     number = 0 if top_k is None else as_int(op, "top_k", top_k)
     _check_number(op, TOP_K, number)
     return torch.full(rows.shape[:1], number, dtype=torch.int64, device=rows.device) if number else None

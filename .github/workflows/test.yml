@@ -1,0 +1,29 @@
+name: test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - name: Install the CPU build of torch, which torch_npu needs
+        run: |
+          python -m venv .venv
+          .venv/bin/pip install uv
+          .venv/bin/uv pip install --python .venv --torch-backend cpu torch==2.13.0
+      - run: scripts/test.sh

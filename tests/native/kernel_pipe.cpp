@@ -1,0 +1,61 @@
+// Runs one job on the best CPU kernel, from standard input to standard output, for CPUs that have no Python here.
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+#include "cpu/kernels.h"
+
+namespace {
+
+template <class T>
+std::vector<T> read(size_t count) {
+  std::vector<T> values(count);
+  if (std::fread(values.data(), sizeof(T), count, stdin) != count) std::exit(1);
+  return values;
+}
+
+template <class T>
+void write(const std::vector<T>& values) {
+  std::fwrite(values.data(), sizeof(T), values.size(), stdout);
+}
+
+}  // namespace
+
+// name | transform DTYPE COUNT LAMBD | fill DTYPE COUNT LAMBD SEED OFFSET | (probs | logits) DTYPE COLUMNS ROWS
+int main(int, char** arguments) {
+  using namespace ascend;
+  const Kernels& kernels = *supported_kernels()[0];
+  const std::string job = arguments[1];
+  if (job == "name") return std::fputs(kernels.name, stdout) < 0;
+
+  const auto number = [&](int i) { return std::strtoull(arguments[i], nullptr, 10); };
+  const auto dtype = static_cast<DType>(number(2));
+  const int64_t count = number(3), bytes = count * (dtype == DType::kFloat32 ? 4 : 2);
+  if (job == "transform" || job == "fill") {
+    std::vector<char> out(bytes);
+    const float scale = scale_for(std::atof(arguments[4]));
+    if (job == "fill") {
+      kernels.fill({out.data(), dtype, number(5), number(6) / 4, scale, Box::whole(count), 0, 0, count, 0, kLanes});
+    } else {
+      kernels.transform(read<uint32_t>(count).data(), count, scale, dtype, out.data());
+    }
+    write(out);
+    return 0;
+  }
+
+  const int64_t rows = number(4);
+  const auto values = read<char>(rows * bytes);
+  const auto seeds = read<int64_t>(rows), positions = read<int64_t>(rows);
+  const Matrix matrix{values.data(), dtype, count, count, 1};
+  const RowStreams streams{seeds.data(), positions.data(), uint64_t(4 * ((count + kRound - 1) / kRound)), 0};
+  std::vector<int64_t> tickets(rows);
+  if (job == "probs") {
+    kernels.sample_probs({matrix, streams, 0, 0, tickets.data()}, 0, rows);
+  } else {
+    const auto temperature = read<float>(rows);
+    const auto top_k = read<int64_t>(rows);
+    const auto top_p = read<float>(rows);
+    kernels.sample_logits({matrix, streams, temperature.data(), top_k.data(), top_p.data(), tickets.data()}, 0, rows);
+  }
+  write(tickets);
+}

@@ -1,0 +1,41 @@
+"""What the tests should expect of the chip and the CANN that this process pretends to have."""
+
+import os
+
+import torch
+
+TENSOR_SEEDS, HOST_SEEDS = "aclnnStatelessExponentialTensor", "aclnnSimThreadExponential"
+
+SOC = os.environ["STANDIN_SOC"]
+IS_950, IS_A2 = SOC.startswith("Ascend950"), SOC in ("Ascend910B3", "Ascend910_9391")
+if IS_950 and os.environ.get("STANDIN_RELEASE", "current") == "current":
+    OPERATOR = TENSOR_SEEDS
+else:
+    OPERATOR = HOST_SEEDS if IS_950 or IS_A2 else None
+CAN_CAPTURE = os.environ.get("TASK_QUEUE_ENABLE") != "2"
+HAS_BFLOAT16 = IS_950 or IS_A2
+
+
+def only_if(condition):
+    """Leaves a test out where it does not apply. It is not a skip: another setting runs it."""
+    return lambda test: test if condition else None
+
+
+def on_npu(tensor):
+    """The same view of a copy of the tensor's storage."""
+    plain = tensor.conj() if tensor.is_conj() else tensor
+    storage = torch.empty(0, dtype=tensor.dtype).set_(plain.untyped_storage()).to("npu")
+    view = storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    return view.conj() if tensor.is_conj() else view
+
+
+def captured(function):
+    """A graph of `function`, and the result that its replays overwrite."""
+    graph = torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        result = function()
+    return graph, result
+
+
+def fills(launches):
+    return [launch for launch in launches if launch["op"] in (TENSOR_SEEDS, HOST_SEEDS)]
