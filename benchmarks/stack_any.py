@@ -9,11 +9,22 @@ from timing import compare, duration, options, table
 
 import torch_ascend_ops as ao
 
+# The least that any op written in Python can cost: these only call torch's.
+FORWARDING = torch.library.Library("forwarding", "DEF")
+FORWARDING.define("stack(Tensor[] tensors, int dim=0) -> Tensor")
+FORWARDING.define("any(Tensor x, int[1]? dim=None) -> Tensor")
+FORWARDING.impl("stack", torch.stack, "CompositeImplicitAutograd")
+FORWARDING.impl("any", torch.any, "CompositeImplicitAutograd")
+
 
 def row(label: str, name: str, *arguments: object) -> list[object]:
-    owners = {"torch": torch, "op": torch.ops.ascend, "wrapper": ao}
+    owners = {"torch": torch, "op": torch.ops.ascend, "wrapper": ao, "floor": torch.ops.forwarding}
     times = compare({key: partial(getattr(owner, name), *arguments) for key, owner in owners.items()}, rounds=31)
-    return [label, duration(times["torch"]), *(f"{times[key] / times['torch']:.2f}" for key in ("op", "wrapper"))]
+    return [
+        label,
+        duration(times["torch"]),
+        *(f"{times[key] / times['torch']:.2f}" for key in ("wrapper", "op", "floor")),
+    ]
 
 
 def rows() -> Iterator[list[object]]:
@@ -31,4 +42,8 @@ def rows() -> Iterator[list[object]]:
 
 if __name__ == "__main__":
     options(argparse.ArgumentParser(description=__doc__))
-    table("Time as a multiple of torch's", ["Case", "torch", "`torch.ops.ascend`", "`ao`"], rows())
+    table(
+        "Time as a multiple of torch's",
+        ["Case", "torch", "`ao`", "`torch.ops.ascend`", "An op that only forwards"],
+        rows(),
+    )

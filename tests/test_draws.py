@@ -95,7 +95,15 @@ def test_gumbel_softmax_on_odd_shapes_and_bad_input():
         ao.gumbel_softmax(torch.arange(3), 1)
 
 
-@pytest.mark.parametrize("draw", [lambda x, seed: ao.multinomial(x, 2, seed), ao.gumbel_softmax])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x, seed: ao.multinomial(x, 2, seed),
+        ao.gumbel_softmax,
+        lambda x, seed: ao.sample_from_probs(x, seed + torch.arange(3), 1),
+        lambda x, seed: ao.sample_from_logits(x, seed + torch.arange(3), seed, top_p=0.9),
+    ],
+)
 def test_vmap_over_seeds(draw):
     x = torch.rand(3, 5)
     assert_same(

@@ -156,6 +156,12 @@ def test_other_things_than_ordinary_tensors_are_refused():
         frozen = ao.stateless_exponential(3, 1)
     with refused("inference tensor", frozen):
         ao.stateless_exponential_(frozen, 2)
+    freed = torch.ones(3)
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="storage has been freed"):
+        ao.stateless_exponential_(freed, 2)
+    with refused("dtype must be a torch.dtype"):
+        ao.stateless_exponential(3, 2, dtype=np.float32)
     with refused("dense tensor"):
         ao.stateless_exponential_(torch.ones(3).to_sparse(), 2)
     with refused("x must be a tensor"):

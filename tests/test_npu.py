@@ -33,7 +33,7 @@ THOROUGH = ("950", "A2", "310P")
 FILL = """
 import torch, torch_ascend_ops as ao
 try:
-    ao.stateless_exponential_(torch.empty(4, device="npu"), torch.tensor([1]).npu(), torch.tensor([0]).npu())
+    ao.stateless_exponential_(torch.empty(4, device="npu"), 1)
 except ao.AscendError as error:
     print(type(error).__name__, error)
 """

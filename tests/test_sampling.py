@@ -208,6 +208,24 @@ def test_a_row_does_not_depend_on_its_batch(backend):
     ] == together.tolist()
 
 
+def test_torchs_defaults_do_not_change_the_tokens(backend):
+    logits = torch.randn(4, 300)
+
+    def draw():
+        return torch.cat(
+            [ao.sample_from_logits(logits, range(4), 1, [0.7] * 4, 9, 0.9), *ao.multinomial(logits.abs(), 2, 1)]
+        )
+
+    want = draw()
+    torch.set_default_dtype(torch.float16)
+    try:
+        with torch.device("meta"), torch.autocast("cpu"):
+            got = draw()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert_same(got, want)
+
+
 def test_other_spellings():
     logits = torch.randn(2, 500, requires_grad=True)
     want = ao.sample_from_logits(logits, torch.tensor([-1, 2]), torch.tensor([3, 3]), 0.5, 20, 0.75)

@@ -48,6 +48,18 @@ def test_any_number_of_inputs(stack, count):
     assert_same(stack([x] * count), x.expand(count, 3, count))
 
 
+@pytest.mark.parametrize("compiler", [None, "aot_eager", "inductor"])
+@pytest.mark.filterwarnings("ignore:Torchinductor does not support code generation for complex")
+def test_lazy_views(compiler):
+    def function(z, conjugated):
+        return ao.stack([z.conj(), conjugated]), ao.stack([z.conj().imag])
+
+    z = torch.tensor([1j, 2j])
+    results = (torch.compile(function, fullgraph=True, backend=compiler) if compiler else function)(z, z.conj())
+    assert [each.tolist() for each in results] == [[[-1j, -2j]] * 2, [[-1, -2]]]
+    assert ao.stack([z], out=torch.zeros(1, 2, dtype=z.dtype).conj()).tolist() == [[1j, 2j]]
+
+
 def test_out_is_cast_to_once():
     tensors = [torch.tensor([2049, 70000]), torch.zeros(2, dtype=torch.float16)]
     assert ao.stack(tensors, out=torch.empty(2, 2))[0].tolist() == [2049, 70000]

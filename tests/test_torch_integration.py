@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import oracle
 import pytest
 import torch
@@ -104,6 +105,28 @@ def test_the_wrappers_compile_with_changing_ints(dynamic):
     assert counter.frame_count <= 3
 
 
+def test_numpy_seeds_and_settings_compile():
+    def draw(x, seed, seeds, temperature):
+        noise = ao.stateless_exponential(x.shape, ao.fold_in(seed, seed), seed)
+        return noise, ao.sample_from_logits(x, seeds, seed, temperature, seed)
+
+    arguments = torch.rand(2, 9), np.int32(4), np.array([1, 2]), np.float64(0.5)
+    for got, want in zip(torch.compile(draw, fullgraph=True, backend="aot_eager")(*arguments), draw(*arguments)):
+        assert_same(got, want)
+
+
+def test_a_graph_break_does_not_let_the_compiler_into_a_kernel():
+    counter = CompileCounterWithBackend("eager")
+
+    @torch.compile(backend=counter)
+    def draw(x, seed, offset):
+        with ao.use_backend("torch"):  # this breaks the graph
+            return op(x, seed, offset)
+
+    assert_same(draw(torch.empty(5), state(1), state(0)), oracle.noise((5,), 1))
+    assert counter.op_count <= 1
+
+
 def test_every_function_compiles_with_dynamic_shapes():
     compiled = torch.compile(EveryOp(), fullgraph=True, dynamic=True)
     for rows in (3, 4, 5):
@@ -145,6 +168,8 @@ def test_vmap_over_seeds_and_offsets():
         assert_same(nested((2, 5), seeds, offsets), want)
     over_seeds = torch.vmap(lambda seed: ao.stateless_exponential((2, 5), seed))
     assert_same(torch.compile(over_seeds, fullgraph=True, backend="aot_eager")(seeds[:, 0]), want[:, 0])
+
+    assert over_seeds(seeds[:0, 0]).shape == (0, 2, 5)
 
     x = torch.zeros(2, 3, 5)
     version = x._version

@@ -57,12 +57,20 @@ def as_ints(op: str, name: str, values: Any) -> list[int]:
 def as_float(op: str, name: str, value: Any) -> float:
     if type(value) is float:
         return value
-    if not isinstance(value, (bool, str, bytes)) and not getattr(value, "requires_grad", False):
+    if not isinstance(value, (bool, str, bytes)) and not (isinstance(value, Tensor) and value.requires_grad):
         try:
             return float(value)
         except (TypeError, ValueError, OverflowError):
             pass
     raise InvalidArgumentError(op, f"{name} must be a real number that needs no gradient, got {shown(value)}")
+
+
+def as_traced(value: Any) -> Any:
+    """torch.compile holds a NumPy value as a tensor, and cannot look at it. Anything else is returned as it is."""
+    if not torch.compiler.is_dynamo_compiling() or type(value).__module__ != "numpy":
+        return value
+    tensor = torch.as_tensor(value)
+    return tensor if tensor.is_floating_point() or tensor.dtype == torch.uint64 else tensor.long()
 
 
 def signed(bits: int) -> int:

@@ -177,9 +177,12 @@ def check_static_shape(
 def _dtype(op: str, name: str, operand: Any) -> torch.dtype:
     if isinstance(operand, torch.dtype):
         return operand
-    if not hasattr(_present(op, name, operand), "dtype"):
-        raise OperandError(op, f"{name} must be a tensor or a dtype, got {shown(operand)}", ERR_PARAM_INVALID)
-    return operand.dtype if isinstance(operand, Tensor) else getattr(torch, operand.dtype.name)
+    if isinstance(_present(op, name, operand), Tensor):
+        return operand.dtype
+    of_numpy_value = getattr(torch, str(getattr(operand, "dtype", "")), None)
+    if not isinstance(of_numpy_value, torch.dtype):
+        raise OperandError(op, f"{name} must be a torch.dtype or have one, got {shown(operand)}", ERR_PARAM_INVALID)
+    return of_numpy_value
 
 
 def check_dtype(

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
+from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
 LIBRARY = torch.library.Library("ascend", "FRAGMENT")
@@ -40,7 +42,10 @@ def in_forward_ad() -> bool:
     return forward_ad._current_level >= 0
 
 
-def _define(schema: str) -> tuple[str, Any]:
+def _define(schema: str, function: Callable[..., Any]) -> tuple[str, Any]:
+    # After a graph break dynamo would trace into `function`. torch.compiler.disable stops that too, but imports it.
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
     LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     name = schema.partition("(")[0]
     packet, _, overload = name.partition(".")
@@ -51,7 +56,7 @@ def composite(schema: str) -> Callable[[Callable[..., Any]], Any]:
     """The outer layer: `function(keys, *arguments)` checks metadata and calls kernels. Returns the op."""
 
     def register(function: Callable[..., Any]) -> Any:
-        name, op = _define(schema)
+        name, op = _define(schema, function)
         # "Python" is for inference mode, where a DTensor would otherwise get the op before we do.
         for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition", "Python"):
             LIBRARY.impl(name, function, key, with_keyset=True)
@@ -61,17 +66,17 @@ def composite(schema: str) -> Callable[[Callable[..., Any]], Any]:
 
 
 class Kernel:
-    """The inner layer: an op that compilers cannot see into. It alone may read values and settings."""
+    """The inner layer: an op that compilers cannot see into. It alone may read values and settings.
+
+    The dispatcher resolves lazily conjugated or negated inputs for it. Such a view cannot be its output.
+    """
 
     def __init__(self, schema: str, function: Callable[..., Any], fake: Callable[..., Any]) -> None:
         self.function = function
-        name, self.op = _define(schema)
+        name, self.op = _define(schema, function)
         LIBRARY.impl(name, function, "CompositeExplicitAutograd")
         # Fake tensors use this too. register_fake would slow the import by reading source files.
         LIBRARY.impl(name, fake, "Meta")
-        # Kernels resolve lazy conjugates and negations themselves.
-        for key in ("Conjugate", "Negative"):
-            LIBRARY.impl(name, torch.library.fallthrough_kernel, key)
 
     def __call__(self, keys: Keys, *arguments: Any) -> Any:
         """Skips a second trip through the dispatcher when nothing is watching."""
@@ -85,3 +90,8 @@ def kernel(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., Any
 
 def returns_nothing(*arguments: Any) -> None:
     """The fake of a kernel that only writes into an argument."""
+
+
+def batch_first(tensor: Tensor, dim: int | None, batch_size: int) -> Tensor:
+    """For a vmap rule: an argument with the batch as dim 0, whether or not it was batched."""
+    return tensor.expand(batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)

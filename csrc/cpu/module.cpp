@@ -37,10 +37,25 @@ T* pointer(uintptr_t address) {
   return reinterpret_cast<T*>(address);
 }
 
+// FSDP, for one, frees the storage of tensors that keep their shape.
+void* elements_at(uintptr_t address, int64_t count) {
+  if (address == 0 && count > 0) throw std::runtime_error("the tensor has elements, but its storage has been freed");
+  return pointer<void>(address);
+}
+
 void fill_piece(const Kernels& kernels, uintptr_t out, int dtype, uint64_t seed, uint64_t offset, double lambd,
                 const Box& box, int64_t origin, int64_t begin, int64_t end) {
-  const FillJob job{
-      pointer<void>(out), DType(dtype), seed, offset / 4, scale_for(lambd), box, origin, begin, end, 0, kLanes};
+  const FillJob job{elements_at(out, end - begin),
+                    DType(dtype),
+                    seed,
+                    offset / 4,
+                    scale_for(lambd),
+                    box,
+                    origin,
+                    begin,
+                    end,
+                    0,
+                    kLanes};
   if (box.rank == 1 && end - begin > kLanes) {
     // Threads that split the lanes never compute the same Philox block twice.
     constexpr int64_t kSteps = kLanes / kLaneStep;
@@ -84,7 +99,7 @@ using MatrixFields = std::tuple<uintptr_t, int, std::array<int64_t, 2>, std::arr
 
 Matrix matrix_of(const MatrixFields& fields) {
   const auto& [address, dtype, shape, strides] = fields;
-  return {pointer<void>(address), DType(dtype), shape[1], strides[0], strides[1]};
+  return {elements_at(address, shape[0] * shape[1]), DType(dtype), shape[1], strides[0], strides[1]};
 }
 
 void sample_probs(const Kernels& kernels, const MatrixFields& probs, uintptr_t seeds, uintptr_t positions,

@@ -12,7 +12,8 @@ if IS_950 and os.environ.get("STANDIN_RELEASE", "current") == "current":
     OPERATOR = TENSOR_SEEDS
 else:
     OPERATOR = HOST_SEEDS if IS_950 or IS_A2 else None
-CAN_CAPTURE = os.environ.get("TASK_QUEUE_ENABLE") != "2"
+# torch_npu has no graphs in queue mode 2, on the 310B or on the first 910.
+CAN_CAPTURE = os.environ.get("TASK_QUEUE_ENABLE") != "2" and SOC not in ("Ascend310B1", "Ascend910B")
 HAS_BFLOAT16 = IS_950 or IS_A2
 
 

@@ -6,7 +6,7 @@ from cann_standin import control
 from helpers import assert_same, reducible, refused, stackable, strided
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from machine import CAN_CAPTURE, HAS_BFLOAT16, captured, on_npu, only_if
+from machine import CAN_CAPTURE, HAS_BFLOAT16, IS_950, IS_A2, captured, on_npu, only_if
 
 import torch_ascend_ops as ao
 from torch_ascend_ops.ops import OPS
@@ -78,6 +78,7 @@ def test_torch_npus_own_ops_make_the_same_calls(shape):
         assert call(ao.any, x, 0, True) == call(torch.any, x, 0, True)
 
 
+@only_if(IS_950 or IS_A2)  # on older chips, backward uses legacy operators that the stand-in lacks
 def test_gradients():
     x = torch.rand(3).npu().requires_grad_()
     ao.stack([x, x]).backward(torch.tensor([[1.0] * 3, [2.0] * 3]).npu())

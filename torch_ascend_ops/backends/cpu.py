@@ -31,13 +31,9 @@ def fill(out: Tensor, seed: int, offset: int, lambd: float, shard: Shard | None)
         )
 
 
-def _dense(tensor: Tensor) -> Tensor:
-    return tensor.resolve_neg().contiguous()
-
-
 def fold_in(seeds: Tensor, ids: Tensor) -> Tensor:
     """The two have one shape."""
-    seeds, ids = _dense(seeds), _dense(ids)
+    seeds, ids = seeds.contiguous(), ids.contiguous()
     out = seeds.new_empty(seeds.shape)
     _cpu.fold_in(seeds.data_ptr(), ids.data_ptr(), out.numel(), out.data_ptr())
     return out
@@ -48,7 +44,7 @@ def _matrix(rows: Tensor) -> tuple[int, int, torch.Size, tuple[int, ...]]:
 
 
 def probs_tickets(probs: Tensor, seeds: Tensor, positions: Tensor, first_token: int, vocabulary: int) -> Tensor:
-    probs, seeds, positions = probs.resolve_neg(), _dense(seeds), _dense(positions)
+    seeds, positions = seeds.contiguous(), positions.contiguous()
     best = None
     for piece in pieces(vocabulary, torch.float32, first_token, first_token + probs.shape[1]):
         first = max(piece.begin, first_token)
@@ -72,8 +68,8 @@ def probs_tickets(probs: Tensor, seeds: Tensor, positions: Tensor, first_token: 
 def logits_tickets(
     logits: Tensor, seeds: Tensor, positions: Tensor, temperature: Tensor, top_k: Tensor | None, top_p: Tensor | None
 ) -> Tensor:
-    logits, seeds, positions = logits.resolve_neg(), _dense(seeds), _dense(positions)
-    settings = [None if each is None else _dense(each) for each in (temperature, top_k, top_p)]
+    seeds, positions = seeds.contiguous(), positions.contiguous()
+    settings = [None if each is None else each.contiguous() for each in (temperature, top_k, top_p)]
     temperature_at, top_k_at, top_p_at = (0 if each is None else each.data_ptr() for each in settings)
     tickets = torch.empty_like(seeds)
     kernels.sample_logits(

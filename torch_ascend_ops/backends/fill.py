@@ -55,7 +55,7 @@ def _fill_through_host(out: Tensor, stream: Stream, shard: Shard | None) -> None
 
 def fill(out: Tensor, stream: Stream, shard: Shard | None = None, may_overrun: bool = False) -> None:
     """Fills `out` with the stream, or with the part of it that `shard` names."""
-    is_dense = out.is_contiguous() and not out.is_neg()
+    is_dense = out.is_contiguous()
     if is_dense and out.is_cpu and is_native():
         cpu.fill(out, stream.seed, stream.offset, stream.lambd, shard)  # type: ignore[arg-type]
         return
@@ -65,7 +65,7 @@ def fill(out: Tensor, stream: Stream, shard: Shard | None = None, may_overrun: b
         stream = _on_host(stream, device)
     if out.numel() == 0:
         return
-    if not is_dense and not (operator and shard is None and npu_fill.takes_strides(out) and not out.is_neg()):
+    if not is_dense and not (operator and shard is None and npu_fill.takes_strides(out)):
         dense = torch.empty(out.shape, dtype=out.dtype, device=device)
         fill(dense, stream, shard)
         out.copy_(dense)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import checks, sharding
-from ..arguments import IntOrTensor, as_bits, as_float, as_int, as_ints, check_tensor, shown
+from ..arguments import IntOrTensor, as_bits, as_float, as_int, as_ints, as_traced, check_tensor, shown
 from ..backends import aclnn, npu_fill
 from ..backends.fill import fill
 from ..backends.npu_fill import OP
@@ -89,6 +89,10 @@ def _write(self: Tensor, *source: Any) -> None:
     source = tuple(map(sharding.whole_of, source))
     if sharding.is_dtensor(self):
         _fill_shard.op(sharding.local_of(self), *source, *sharding.layout_of(OP, "self", self))
+    elif self.is_neg():
+        plain = torch.empty_like(self)
+        _fill.op(plain, *source)
+        self.copy_(plain)
     else:
         _fill.op(self, *source)
 
@@ -144,14 +148,16 @@ def new_result(op: str, size: Sequence[int], dtype: torch.dtype | None, device: 
     if any(extent < 0 for extent in size):
         raise InvalidArgumentError(op, f"size must not be negative, got {list(size)}")
     dtype = torch.get_default_dtype() if dtype is None else dtype
+    if not isinstance(dtype, torch.dtype):
+        raise InvalidArgumentError(op, f"dtype must be a torch.dtype, such as torch.float32, got {shown(dtype)}")
     if dtype not in DTYPES:
-        checks.check_dtype(dtype, DTYPES, op=op, name="the result (dtype=)")
+        checks.check_dtype(dtype, DTYPES, op=op, name="the result")
     if not torch._C._are_functorch_transforms_active():
         return torch.empty(size, dtype=dtype, device=device)
-    template = torch.zeros((), device="cpu")
+    template = torch.zeros(1, device="cpu")
     for tensor in (key.seed_tensor, key.offset_tensor):
         if tensor is not None:
-            template = template + tensor.new_zeros((), device="cpu")
+            template = template + tensor.new_zeros(1, device="cpu")
     return template.new_empty(size, dtype=dtype, device=torch.get_default_device() if device is None else device)
 
 
@@ -201,6 +207,7 @@ def _one_element(op: str, name: str, tensor: Tensor) -> Tensor:
 
 
 def as_key(op: str, seed: IntOrTensor, offset: IntOrTensor) -> Key:
+    seed, offset = as_traced(seed), as_traced(offset)
     if isinstance(seed, Tensor):
         seed_tensor, bits = _one_element(op, "seed", seed), 0
     else:

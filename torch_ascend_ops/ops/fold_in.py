@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from .. import checks, sharding
-from ..arguments import IntOrTensor, as_bits, as_int64_tensor, is_many, signed
+from ..arguments import IntOrTensor, as_bits, as_int64_tensor, as_traced, is_many, signed
 from ..backends import aclnn, cpu, reference
 from ..backends.choice import is_native
 from ..constants import int64_tensor
 from ..errors import InvalidArgumentError
-from ..library import LIBRARY, Keys, composite, kernel
+from ..library import LIBRARY, Keys, batch_first, composite, kernel
 from ..philox import MASK, philox
 from .info import OpInfo, route
 
@@ -39,7 +39,7 @@ def _fold_tensors(seeds: Tensor, ids: Tensor) -> Tensor:
 
 @torch.library.register_vmap(_fold_tensors.op, lib=LIBRARY)
 def _fold_batched(info: Any, in_dims: tuple[int | None, ...], *operands: Tensor) -> tuple[Tensor, int]:
-    batched = [each[None] if dim is None else each.movedim(dim, 0) for each, dim in zip(operands, in_dims)]
+    batched = [batch_first(each, dim, info.batch_size) for each, dim in zip(operands, in_dims)]
     rank = max(each.dim() for each in batched)
     return _fold_tensors.op(*(each[(slice(None), *[None] * (rank - each.dim()))] for each in batched)), 0
 
@@ -71,6 +71,7 @@ def _fold_ints(seed: int, identifier: int) -> int:
 
 
 def _as_operand(name: str, value: Any) -> int | Tensor:
+    value = as_traced(value)
     if isinstance(value, Tensor):
         return as_int64_tensor(OP, name, value)
     if is_many(value):

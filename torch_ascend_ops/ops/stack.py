@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, SupportsIndex
 
@@ -14,7 +13,17 @@ from .. import checks, sharding
 from ..arguments import as_int, check_tensor, shown
 from ..backends import aclnn
 from ..errors import InvalidArgumentError
-from ..library import LIBRARY, Keys, composite, in_forward_ad, is_eager, is_eager_cpu, kernel, returns_nothing
+from ..library import (
+    LIBRARY,
+    Keys,
+    batch_first,
+    composite,
+    in_forward_ad,
+    is_eager,
+    is_eager_cpu,
+    kernel,
+    returns_nothing,
+)
 from . import contract
 from .info import OpInfo, route
 
@@ -26,6 +35,7 @@ DTYPES = _WIDE_UNSIGNED | {
     torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64,
     torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128,
 }  # fmt: skip
+_ON_EVERY_CHIP = DTYPES - {torch.bfloat16}
 
 
 def _dtypes_of(tensors: Iterable[Tensor]) -> set[torch.dtype]:
@@ -76,7 +86,7 @@ def _launch(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
     # Its concat has no complex128, and its results have at most 8 dims.
     as_pairs = promoted == out.dtype == torch.complex128
     flatten = out.dim() + as_pairs > contract.MAX_RANK
-    direct = not (out.is_conj() or out.is_neg() or (flatten and not out.is_contiguous()))
+    direct = out.is_contiguous() or not flatten
     result = view = out if direct else torch.empty(out.shape, dtype=out.dtype, device=out.device)
     if flatten:
         outer = math.prod(out.shape[:dim])
@@ -93,7 +103,6 @@ def _run(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
     if not contract.uses_cann(out):
         torch.stack(list(tensors), dim, out=out)
         return
-    tensors = [tensor.resolve_conj().resolve_neg() for tensor in tensors]  # aclnn sees raw memory
     for i, tensor in enumerate(tensors):
         aclnn.check_format(OP, f"tensors[{i}]", tensor)
     if out.numel():
@@ -101,8 +110,7 @@ def _run(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
 
 
 def _new_result(tensors: Sequence[Tensor], dim: int) -> Tensor:
-    # Not new_empty, which would copy a lazily conjugated tensor.
-    return torch.empty(_result_shape(tensors, dim), dtype=_promoted(_dtypes_of(tensors)), device=tensors[0].device)
+    return tensors[0].new_empty(_result_shape(tensors, dim), dtype=_promoted(_dtypes_of(tensors)))
 
 
 @kernel("_stack(Tensor[] tensors, int dim) -> Tensor", _new_result)
@@ -137,10 +145,7 @@ torch.library.register_autograd(_stack.op, _backward, setup_context=_remember, l
 def _stack_batched(
     info: Any, in_dims: tuple[list[int | None], None], tensors: list[Tensor], dim: int
 ) -> tuple[Tensor, int]:
-    batched = [
-        tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
-        for tensor, axis in zip(tensors, in_dims[0])
-    ]
+    batched = [batch_first(tensor, axis, info.batch_size) for tensor, axis in zip(tensors, in_dims[0])]
     return _stack.op(batched, dim + 1), 0
 
 
@@ -151,10 +156,10 @@ def _stack_quickly(tensors: Sequence[Tensor], dim: int) -> Tensor | None:
     if first.dim() > contract.MAX_RANK or first.layout is not torch.strided or not first.is_contiguous():
         return None
     try:
-        dtypes = set(map(operator.attrgetter("dtype"), tensors))
-        if len(dtypes) > 1 or first.dtype not in DTYPES:
+        dtypes = _dtypes_of(tensors)
+        if len(dtypes) > 1 or not dtypes <= _ON_EVERY_CHIP:
             _promoted(dtypes)
-        contract.check_chip_dtypes(OP, "one of tensors", first, dtypes, DTYPES)
+            contract.check_chip_dtypes(OP, "one of tensors", first, dtypes, DTYPES)
         result = torch.stack(tensors, dim)  # type: ignore[arg-type]
     except (RuntimeError, IndexError, TypeError, AttributeError):
         return None  # the full checks say why
@@ -200,6 +205,8 @@ def _public_out(keys: Keys, tensors: list[Tensor], dim: int = 0, *, out: Tensor)
         return sharding.copy_into(
             OP, out, _stack_sharded([each.to(out.dtype) for each in sharding.settle(tensors)], dim)
         )
+    if out.is_conj() or out.is_neg():
+        return out.copy_(_public_out(tensors, dim, out=torch.empty(out.shape, dtype=out.dtype, device=out.device)))
     _stack_into(keys, tensors, dim, out)
     torch._C._increment_version((out,))
     return out

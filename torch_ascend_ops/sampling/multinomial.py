@@ -8,7 +8,7 @@ from torch import Tensor
 from .. import checks, sharding
 from ..arguments import IntOrTensor, as_int, check_tensor
 from ..errors import InvalidArgumentError
-from ..library import LIBRARY, Keys, composite, kernel
+from ..library import LIBRARY, Keys, batch_first, composite, kernel
 from ..ops.exponential import KEY_SCHEMA, Key, as_key, fill_checked, new_result
 from .plain import are_valid
 from .tickets import (
@@ -48,8 +48,8 @@ def _best_tokens(probs: Tensor, noise: Tensor, count: int) -> Tensor:
 def _best_tokens_batched(
     info: Any, in_dims: tuple[int | None, ...], probs: Tensor, noise: Tensor, count: int
 ) -> tuple[Tensor, int]:
-    batched = [each[None] if dim is None else each.movedim(dim, 0) for each, dim in zip((probs, noise), in_dims)]
-    return _best_tokens.op(*torch.broadcast_tensors(*batched), count), 0
+    batched = [batch_first(each, dim, info.batch_size) for each, dim in zip((probs, noise), in_dims)]
+    return _best_tokens.op(*batched, count), 0
 
 
 @composite(f"_multinomial(Tensor probs, SymInt num_samples, {KEY_SCHEMA}) -> Tensor")

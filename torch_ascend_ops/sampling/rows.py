@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..arguments import INT64_MAX, as_bits, as_float, as_int, as_int64_tensor, is_many, shown
+from ..arguments import INT64_MAX, as_bits, as_float, as_int, as_int64_tensor, as_traced, is_many, shown
 from ..constants import int64_tensor
 from ..errors import InvalidArgumentError
 from ..stream import offset_increment
@@ -66,12 +66,14 @@ def _spread(values: Tensor, rows: Tensor) -> Tensor:
 
 def as_seeds(op: str, seeds: Any) -> Tensor:
     """One seed is not spread over the rows, because they would all get the same noise."""
+    seeds = as_traced(seeds)
     if isinstance(seeds, Tensor):
         return torch.atleast_1d(as_int64_tensor(op, "seeds", seeds))
     return int64_tensor([as_bits(op, "each of seeds", seed) for seed in (seeds if is_many(seeds) else [seeds])])
 
 
 def as_positions(op: str, positions: Any, rows: Tensor) -> Tensor:
+    positions = as_traced(positions)
     if isinstance(positions, Tensor):
         return _spread(as_int64_tensor(op, "positions", positions), rows)
     if is_many(positions):
@@ -80,6 +82,7 @@ def as_positions(op: str, positions: Any, rows: Tensor) -> Tensor:
 
 
 def as_top_k(op: str, top_k: Any, rows: Tensor) -> Tensor | None:
+    top_k = as_traced(top_k)
     if isinstance(top_k, Tensor):
         return _spread(as_int64_tensor(op, "top_k", top_k), rows)
     if is_many(top_k):
@@ -91,6 +94,7 @@ def as_top_k(op: str, top_k: Any, rows: Tensor) -> Tensor | None:
 
 def as_floats(op: str, limit: Limit, values: Any, rows: Tensor) -> Tensor:
     """For temperature and top_p, where None means 1."""
+    values = as_traced(values)
     if isinstance(values, Tensor):
         if values.is_complex():
             raise InvalidArgumentError(op, f"{limit.name} must be real, got {shown(values)}")

@@ -29,7 +29,7 @@ def is_large(weights: Tensor) -> Tensor:
 
 def scores_of(weights: Tensor, noise: Tensor, large: Tensor) -> Tensor:
     """`weights / noise`, times a power of two that keeps the quotients that matter from overflow and underflow."""
-    return weights * torch.where(large, 2.0**-64, 2.0**64).float() / noise
+    return weights * torch.where(large, 2.0**-64, torch.full_like(large, 2.0**64, dtype=torch.float32)) / noise
 
 
 def tickets_of(scores: Tensor, large: Tensor, tokens: Tensor) -> Tensor:

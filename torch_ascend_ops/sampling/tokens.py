@@ -12,7 +12,7 @@ from ..backends import aclnn, cpu
 from ..backends.choice import is_native
 from ..backends.fill import noise_rows
 from ..errors import InvalidArgumentError
-from ..library import Keys, composite, kernel
+from ..library import LIBRARY, Kernel, Keys, batch_first, composite, kernel
 from ..ops.contract import check_operand
 from ..stream import DTYPES
 from . import plain, rows
@@ -138,6 +138,23 @@ def _tokens_from_logits(logits: Tensor, seeds: Tensor, *limited: Any) -> Tensor:
     else:
         tickets = _in_torch(_plain_logits_tickets, logits, seeds, *limited)
     return decide(LOGITS_OP, "logits", _void_bad_rows(tickets, good), FAULTS_OF_LOGITS)
+
+
+def _register_vmap(sampler: Kernel) -> None:
+    """A batch of batches is one longer batch."""
+
+    def rule(info: Any, in_dims: tuple[int | None, ...], *arguments: Tensor | None) -> tuple[Tensor, int]:
+        stacked = [
+            None if each is None else batch_first(each, dim, info.batch_size) for each, dim in zip(arguments, in_dims)
+        ]
+        tokens = sampler.op(*(None if each is None else each.flatten(0, 1) for each in stacked))
+        return tokens.view_as(stacked[1]), 0
+
+    torch.library.register_vmap(sampler.op, rule, lib=LIBRARY)
+
+
+_register_vmap(_tokens_from_probs)
+_register_vmap(_tokens_from_logits)
 
 
 @composite(f"_sample_from_logits({_LOGITS_SCHEMA}) -> Tensor")
