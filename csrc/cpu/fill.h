@@ -129,6 +129,12 @@ inline void fill_round(const FillJob& job, int64_t round) {
       count = std::max(count, std::min(rows[w].run_end - first, kTileLanes));
     }
     count = (count + kBatch - 1) / kBatch * kBatch;
+    for (int w = 0; w < 4; ++w) {
+      // Four short bursts of stores defeat the CPU's own prefetcher.
+      const char* out = static_cast<char*>(job.out) + rows[w].local * item_size;
+      if (words >> w & 1)
+        for (int64_t byte = 0; byte < count * item_size; byte += 64) __builtin_prefetch(out + byte, 1);
+    }
     generate_tile(philox, words, first, count, tile);
     for (int w = 0; w < 4; ++w) {
       for (RowCursor& row = rows[w]; row.lane < first + count;) {

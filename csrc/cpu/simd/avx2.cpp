@@ -17,8 +17,9 @@ constexpr int kWidth = 8;
 inline Product multiply_wide(U32 a, uint32_t multiplier) {
   const __m256i m = _mm256_set1_epi32(multiplier);
   const __m256i even = _mm256_mul_epu32((__m256i)a, m), odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)a, 32), m);
-  return {(U32)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xAA), a * multiplier};
+  return {(U32)_mm256_shuffle_ps((__m256)even, (__m256)odd, 0xDD), a * multiplier};
 }
+inline U32 swap_lanes(U32 a) { return (U32)_mm256_shuffle_epi32((__m256i)a, 0xD8); }
 inline U32 mix(U32 a, U32 b, uint32_t key) { return a ^ (b ^ key); }
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }

@@ -22,8 +22,9 @@ constexpr int kWidth = 16;
 inline Product multiply_wide(U32 a, uint32_t multiplier) {
   const __m512i m = _mm512_set1_epi32(multiplier);
   const __m512i even = _mm512_mul_epu32((__m512i)a, m), odd = _mm512_mul_epu32(_mm512_srli_epi64((__m512i)a, 32), m);
-  return {(U32)_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_DDBB), a * multiplier};
+  return {(U32)_mm512_shuffle_ps((__m512)even, (__m512)odd, 0xDD), a * multiplier};
 }
+inline U32 swap_lanes(U32 a) { return (U32)_mm512_shuffle_epi32((__m512i)a, _MM_PERM_DBCA); }
 inline U32 mix(U32 a, U32 b, uint32_t key) {
   return (U32)_mm512_ternarylogic_epi32((__m512i)a, (__m512i)b, _mm512_set1_epi32(key), 0x96);
 }

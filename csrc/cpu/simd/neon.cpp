@@ -14,6 +14,7 @@ inline Product multiply_wide(U32 a, uint32_t multiplier) {
   const uint32x4_t second = vreinterpretq_u32_u64(vmull_high_u32((uint32x4_t)a, m));
   return {(U32)vuzp2q_u32(first, second), (U32)vuzp1q_u32(first, second)};
 }
+inline U32 swap_lanes(U32 a) { return a; }
 inline U32 mix(U32 a, U32 b, uint32_t key) { return a ^ (b ^ key); }
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return (F32)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b); }

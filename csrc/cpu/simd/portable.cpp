@@ -15,6 +15,7 @@ inline Product multiply_wide(U32 a, uint32_t multiplier) {
   }
   return product;
 }
+inline U32 swap_lanes(U32 a) { return a; }
 inline U32 mix(U32 a, U32 b, uint32_t key) { return a ^ (b ^ key); }
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }

@@ -1,6 +1,7 @@
 // Vector types of `kWidth` lanes. Each file in this folder includes this in its own namespace, then defines:
 //
-//   multiply_wide              32 x 32 -> 64 bits
+//   multiply_wide              32 x 32 -> 64 bits, with the lanes of the high half swapped
+//   swap_lanes                 that swap: its own inverse, and whichever costs least, or none
 //   mix                        the xor of all three
 //   multiply_add               fused or not: callers do not depend on which
 //   to_float, widen, narrow    conversions that round to nearest even
