@@ -19,6 +19,6 @@ tokens = ao.sample_from_probs(noise, seeds=range(8), positions=0).full_tensor()
 
 whole = noise.full_tensor().cpu()
 if dist.get_rank() == 0:
-    print("noise:", whole[0, :4], hashlib.sha256(whole.numpy()).hexdigest()[:16])
+    print("noise:", whole[0, :4], hashlib.sha256(whole.numpy().tobytes()).hexdigest()[:16])
     print("tokens:", tokens.tolist())
 dist.destroy_process_group()

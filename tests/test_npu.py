@@ -96,6 +96,7 @@ def test_doctor_reports_a_broken_installation():
     assert "aclnnSimThreadExponential" in failed["known noise"] and "stack parity" not in failed
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="the stand-in lacks what an older exponential_ is built from")
 def test_the_benchmark_runs_on_an_npu():
     assert "| 128 |" in python(
         ROOT / "benchmarks/exponential.py", "--device", "NPU", "--largest", "128", env=environment()

@@ -12,8 +12,10 @@ if IS_950 and os.environ.get("STANDIN_RELEASE", "current") == "current":
     OPERATOR = TENSOR_SEEDS
 else:
     OPERATOR = HOST_SEEDS if IS_950 or IS_A2 else None
-# torch_npu has no graphs in queue mode 2, on the 310B or on the first 910.
-CAN_CAPTURE = os.environ.get("TASK_QUEUE_ENABLE") != "2" and SOC not in ("Ascend310B1", "Ascend910B")
+# torch_npu 2.10 builds its own exponential_ from other operators, and has no graphs on the 310P.
+IS_RECENT = torch.__version__ >= "2.13"
+# Neither version has graphs in queue mode 2, on the 310B or on the first 910.
+CAN_CAPTURE = os.environ.get("TASK_QUEUE_ENABLE") != "2" and (IS_950 or IS_A2 or ("310P" in SOC and IS_RECENT))
 HAS_BFLOAT16 = IS_950 or IS_A2
 
 

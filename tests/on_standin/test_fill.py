@@ -10,7 +10,19 @@ from fake_world import expected_noise, shard_of
 from helpers import FLOATS, assert_same, refused, shapes, state, strided
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from machine import CAN_CAPTURE, HOST_SEEDS, IS_950, IS_A2, OPERATOR, TENSOR_SEEDS, captured, fills, on_npu, only_if
+from machine import (
+    CAN_CAPTURE,
+    HOST_SEEDS,
+    IS_950,
+    IS_A2,
+    IS_RECENT,
+    OPERATOR,
+    TENSOR_SEEDS,
+    captured,
+    fills,
+    on_npu,
+    only_if,
+)
 from oracle import ROUND
 
 import torch_ascend_ops as ao
@@ -128,7 +140,7 @@ def test_a_graph_records_nothing_stale_and_never_syncs():
     assert_same(x, oracle.noise((9,), 5, 4) if OPERATOR else torch.full((9,), 2.0))
 
 
-@only_if(IS_950 and CAN_CAPTURE)
+@only_if(IS_950 and CAN_CAPTURE and IS_RECENT)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_torch_npus_own_op_makes_the_same_call(dtype):
     """It calls one operator outside a graph, and the other inside. Both must match ours."""
@@ -148,8 +160,7 @@ def test_torch_npus_own_op_makes_the_same_call(dtype):
         (launch,) = fills(launches)
         return launch["op"], [each | {"data": None} if isinstance(each, dict) else each for each in launch["args"]]
 
-    if torch.__version__ >= "2.13" or OPERATOR == HOST_SEEDS:
-        assert call(ours) == call(theirs)
+    assert call(ours) == call(theirs)
 
 
 @only_if(OPERATOR and not IS_A2)
