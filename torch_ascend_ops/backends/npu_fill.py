@@ -17,7 +17,7 @@ TENSOR_SEEDS = "aclnnStatelessExponentialTensor"
 HOST_SEEDS = "aclnnSimThreadExponential"
 
 OVERRUN = 1536  # the A2 and A3 kernel stores whole tiles, up to this many elements past the end
-WINDOW = 16 * ROUND  # elements of scratch for a shard or a rescaled fill: 41 MB in float32
+WINDOW = 16 * ROUND  # the most scratch that a fill uses: 41 MB in float32
 
 
 @functools.cache
