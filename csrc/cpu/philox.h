@@ -22,7 +22,6 @@ class Philox {
 
   // Writes word `w` of `lanes[v]` to `words[w][v]`. The compiler drops the work for words left unread.
   [[gnu::always_inline]] void generate(const U32 (&lanes)[kInterleave], U32 (&words)[4][kInterleave]) const {
-    // other.
     // Each round swaps the lanes of c0 and c2, and leaves c1 and c3 in the order that the next high halves have.
     U32 c0[kInterleave], c1[kInterleave], c2[kInterleave], c3[kInterleave];
 #pragma GCC unroll 8

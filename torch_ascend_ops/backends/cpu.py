@@ -7,9 +7,10 @@ from torch import Tensor
 
 from .. import _cpu
 from ..box import Shard
-from ..stream import offset_increment, pieces
+from ..stream import offset_increment, piece_limit, pieces
 
 DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
+_ALWAYS_ONE_PIECE = min(map(piece_limit, DTYPE_CODES))
 
 kernels = _cpu.supported_kernels()[0]
 
@@ -21,7 +22,7 @@ _cpu.set_parallel_for(ctypes.cast(_parallel_for, ctypes.c_void_p).value or 0)
 def fill(out: Tensor, seed: int, offset: int, lambd: float, shard: Shard | None) -> None:
     """`out` is contiguous."""
     dtype, numel = out.dtype, out.numel()
-    if shard is None and numel <= 2**29:  # one piece in every dtype
+    if shard is None and numel <= _ALWAYS_ONE_PIECE:
         kernels.fill(out.data_ptr(), DTYPE_CODES[dtype], seed, offset, lambd, numel)
         return
     box, total = shard or Shard.whole(numel)
