@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds one wheel, and runs the tests on it under each supported torch. Needs Linux, micromamba and about 12 GB.
+# Builds one wheel, and runs the tests on it under each supported torch. Needs Linux and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
