@@ -11,12 +11,18 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 
 @contextmanager
-def shard_of(local, dim, rank, ranks):
-    dist.init_process_group(f"{local.device.type}:fake", rank=rank, world_size=ranks, store=FakeStore())
+def mesh_of(rank, ranks, device="cpu"):
+    dist.init_process_group(f"{device}:fake", rank=rank, world_size=ranks, store=FakeStore())
     try:
-        yield DTensor.from_local(local, init_device_mesh(local.device.type, (ranks,)), [Shard(dim)])
+        yield init_device_mesh(device, (ranks,))
     finally:
         dist.destroy_process_group()
+
+
+@contextmanager
+def shard_of(local, dim, rank, ranks):
+    with mesh_of(rank, ranks, local.device.type) as mesh:
+        yield DTensor.from_local(local, mesh, [Shard(dim)])
 
 
 def expected_noise(local, dim, rank, ranks, seed, offset, lambd=1.0):

@@ -55,10 +55,10 @@ def warped(logits, temperature, top_k, top_p):
 
 @pytest.mark.parametrize("from_logits", [False, True])
 def test_known_answers(backend, from_logits):
-    sample, row = (ao.sample_from_logits, P.log()) if from_logits else (ao.sample_from_probs, P)
-    assert sample(row.expand(8, 4), range(8), [0] * 8).tolist() == [3, 2, 1, 0, 1, 2, 1, 2]
-    assert sample(row.expand(8, 4), [42] * 8, torch.arange(8)).tolist() == [2, 0, 2, 0, 1, 2, 3, 3]
-    assert sample(row.expand(4, 4), [42] * 4, 0).tolist() == [2] * 4
+    sample = ao.sample_from_logits if from_logits else ao.sample_from_probs
+    for case in oracle.VECTORS["tokens"]:
+        row = torch.tensor([case["weights"]]).log() if from_logits else torch.tensor([case["weights"]])
+        assert sample(row.expand(len(case["seeds"]), -1), case["seeds"], case["positions"]).tolist() == case["tokens"]
     assert sample(row[:0], [], 0).shape == (0,)
 
 
