@@ -10,7 +10,7 @@ from torch_ascend_ops.backends import cpu, reference
 
 def native(kernels, words, lambd, dtype):
     out = torch.empty(len(words), dtype=dtype)
-    kernels.transform(words.ctypes.data, len(words), lambd, cpu.DTYPE_CODES[dtype], out.data_ptr())
+    kernels.transform(words.ctypes.data, len(words), 0, [lambd], cpu.DTYPE_CODES[dtype], out.data_ptr())
     return out
 
 

@@ -3,14 +3,27 @@ from collections.abc import Sequence
 _Box = tuple[int, Sequence[int], Sequence[int]]
 _Matrix = tuple[int, int, Sequence[int], Sequence[int]]
 
+DISTRIBUTIONS: list[str]
+
 class Kernels:
     @property
     def name(self) -> str: ...
-    def fill(self, out: int, dtype: int, seed: int, offset: int, lambd: float, count: int, /) -> None: ...
-    def fill_box(
-        self, out: int, dtype: int, seed: int, offset: int, lambd: float, box: _Box, begin: int, end: int, /
+    def fill(
+        self,
+        out: int,
+        dtype: int,
+        distribution: int,
+        reals: Sequence[float],
+        seed: int,
+        offset: int,
+        box: _Box,
+        piece_begin: int,
+        piece_end: int,
+        /,
     ) -> None: ...
-    def transform(self, words: int, count: int, lambd: float, dtype: int, out: int, /) -> None: ...
+    def transform(
+        self, words: int, count: int, distribution: int, reals: Sequence[float], dtype: int, out: int, /
+    ) -> None: ...
     def sample_probs(
         self,
         probs: _Matrix,
@@ -20,6 +33,7 @@ class Kernels:
         extra_offset: int,
         first_element: int,
         first_token: int,
+        vocabulary: int,
         tickets: int,
         /,
     ) -> None: ...
@@ -36,6 +50,12 @@ class Kernels:
         /,
     ) -> None: ...
 
+class StandardFloats:
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+
 def supported_kernels() -> list[Kernels]: ...
+def current_kernels() -> Kernels: ...
+def use_kernels(kernels: Kernels, /) -> None: ...
 def fold_in(seeds: int, ids: int, count: int, out: int, /) -> None: ...
 def set_parallel_for(address: int, /) -> None: ...

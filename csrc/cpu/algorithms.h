@@ -3,7 +3,14 @@
 #include "formats.h"
 #include "philox.h"
 #include "logarithm.h"
-#include "fill.h"
+#include "tile.h"
+#include "rounds.h"
+#include "distributions.h"
+#include "fine_noise.h"
 #include "race.h"
 #include "logits.h"
 // clang-format on
+
+constexpr Kernels kernels_named(const char* name) {
+  return {name, kDistributions, std::size(kDistributions), sample_probs, sample_logits};
+}

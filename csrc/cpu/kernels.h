@@ -4,6 +4,7 @@
 // The kernels' standard headers are all included here, before any `#pragma GCC target`. Otherwise the
 // linker could keep an AVX copy of a shared inline function and run it on a CPU without AVX.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -24,12 +25,20 @@ constexpr uint32_t kKeyStep0 = 0x9E3779B9, kKeyStep1 = 0xBB67AE85;
 
 enum class DType : int { kFloat32, kFloat16, kBFloat16 };
 
+// What words become.
+struct Draw {
+  static constexpr int kMaxReals = 4;
+
+  int distribution;  // an index into `Kernels::distributions`
+  DType dtype;
+  std::array<double, kMaxReals> reals;  // the distribution's parameters, not yet rounded
+};
+
 // Some of the elements of one piece of a tensor.
 struct FillJob {
   void* out;  // the box's elements, contiguous
-  DType dtype;
+  Draw draw;
   uint64_t seed, first_block;
-  float scale;  // -1 / lambd
   Box box;
   int64_t origin;      // the global index at which the piece starts
   int64_t begin, end;  // local indices
@@ -42,16 +51,16 @@ struct Matrix {
   int64_t columns, row_stride, column_stride;
 };
 
-// Row `r` draws from the stream at `seeds[r]` and `positions[r] * increment + extra_offset`.
+// Row `r` draws from the stream at `seeds[r]` and `positions[r] * increment`.
 struct RowStreams {
   const int64_t* seeds;
   const int64_t* positions;
-  uint64_t increment, extra_offset;
+  uint64_t increment;
 
-  uint64_t first_block(int64_t row) const { return (positions[row] * increment + extra_offset) / 4; }
+  uint64_t first_block(int64_t row) const { return positions[row] * increment / 4; }
 };
 
-// A row's result is a ticket, as sampling/tickets.py describes. The larger of two tickets wins.
+// A row's result is a ticket, as docs/sampling.md describes. The larger of two tickets wins.
 constexpr int64_t kNoTicket = 0;
 constexpr int64_t kInvalidTicket = std::numeric_limits<int64_t>::max();
 constexpr int64_t kTokenMask = 0x7FFFFFFF;
@@ -59,7 +68,9 @@ constexpr int64_t kTokenMask = 0x7FFFFFFF;
 struct ProbsJob {
   Matrix probs;
   RowStreams streams;
-  int64_t first_element, first_token;  // column 0's index in its piece, and in the vocabulary
+  uint64_t extra_offset;               // of the piece that holds the columns
+  int64_t first_element, first_token;  // column 0's index in that piece, and in the vocabulary
+  int64_t vocabulary;
   int64_t* tickets;
 };
 
@@ -72,11 +83,19 @@ struct LogitsJob {
   int64_t* tickets;
 };
 
-struct Kernels {
+struct Distribution {
   const char* name;
+  int reals;  // how many it takes
   void (*fill)(const FillJob& job);
   // Philox words to values: the second half of `fill`, apart so that it can be tested on every input.
-  void (*transform)(const uint32_t* words, int64_t count, float scale, DType dtype, void* out);
+  void (*transform)(const uint32_t* words, int64_t count, const Draw& draw, void* out);
+};
+
+// These need the standard floating-point mode, which run.h sets.
+struct Kernels {
+  const char* name;
+  const Distribution* distributions;  // the same list for every instruction set
+  int distribution_count;
   void (*sample_probs)(const ProbsJob& job, int64_t row_begin, int64_t row_end);
   void (*sample_logits)(const LogitsJob& job, int64_t row_begin, int64_t row_end);
 };
@@ -84,10 +103,9 @@ struct Kernels {
 // Those that this CPU can run, fastest first.
 std::vector<const Kernels*> supported_kernels();
 
-inline float scale_for(double lambd) { return -1.0f / static_cast<float>(lambd); }
-
-inline uint64_t fold_in(uint64_t seed, uint64_t id) {
-  uint32_t c0 = id, c1 = id >> 32, c2 = 0, c3 = 1, k0 = seed, k1 = seed >> 32;
+inline std::array<uint32_t, 4> philox_block(uint64_t seed, uint64_t counter_low, uint64_t counter_high) {
+  uint32_t c0 = counter_low, c1 = counter_low >> 32, c2 = counter_high, c3 = counter_high >> 32;
+  uint32_t k0 = seed, k1 = seed >> 32;
   for (int round = 0; round < 10; ++round, k0 += kKeyStep0, k1 += kKeyStep1) {
     const uint64_t p0 = uint64_t{kMultiplier0} * c0, p1 = uint64_t{kMultiplier1} * c2;
     c0 = (p1 >> 32) ^ c1 ^ k0;
@@ -95,7 +113,12 @@ inline uint64_t fold_in(uint64_t seed, uint64_t id) {
     c1 = p1;
     c3 = p0;
   }
-  return uint64_t{c1} << 32 | c0;
+  return {c0, c1, c2, c3};
+}
+
+inline uint64_t fold_in(uint64_t seed, uint64_t id) {
+  const auto words = philox_block(seed, id, uint64_t{1} << 32);
+  return uint64_t{words[1]} << 32 | words[0];
 }
 
 }  // namespace ascend

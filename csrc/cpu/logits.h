@@ -1,8 +1,8 @@
-// Temperature, top-k and top-p, then the race. sampling/plain.py is the definition.
+// Temperature, top-k and top-p, then the race. definition/sampling.py is the definition.
 
 constexpr float kLowestExponent = -87.0f;  // e^-87 is still a normal float32
 
-// e^x for x <= 0, in the same unfused float32 steps as `exp_exactly` in sampling/plain.py.
+// e^x for x <= 0, in the same unfused float32 steps as `exp_exactly` in definition/sampling.py.
 inline F32 exp_exactly(F32 exponent) {
   constexpr float kSeries[] = {0x1.6d117cp-10f, 0x1.120be2p-7f, 0x1.555518p-5f, 0x1.5554dcp-3f, 0.5f, 1.0f, 1.0f};
   const F32 x = maximum(exponent, splat<F32>(kLowestExponent));
@@ -61,10 +61,12 @@ class LogitsRow {
     const int64_t total = weigh(lowest_kept, job.temperature[r]);
     const float p = job.top_p ? job.top_p[r] : 1.0f;
     const int64_t nucleus = std::max<int64_t>(1, p * static_cast<float>(total));
+    const uint64_t seed = job.streams.seeds[r], first_block = job.streams.first_block(r);
+    const RowNoise noise{seed, first_block, {seed, first_block, columns_}};
     // The winner among all tokens, if it is in the nucleus, is the winner within it. If it is not, neither is
     // any token ranked below it. So a few races replace the sort.
     while (true) {
-      const int64_t best = racer_.ticket(weights_.get(), job.streams.seeds[r], job.streams.first_block(r), 0, 0);
+      const int64_t best = racer_.ticket(weights_.get(), noise, 0, 0);
       if (p == 1.0f || keep_only_above(kTokenMask - (best & kTokenMask)) < nucleus) return best;
     }
   }
@@ -134,6 +136,7 @@ class LogitsRow {
   int64_t weigh(float lowest_kept, float temperature) {
     Mass mass;
     lowest_kept_ = lowest_kept;
+    const float half = temperature >= 0x1p100f ? 0.5f : 1.0f;
     const float *logits = logits_.get(), largest = largest_;
     float* weights = weights_.get();
     for (int64_t g = 0; g < groups_; ++g) {
@@ -143,7 +146,8 @@ class LogitsRow {
       }
       for (int64_t i = g * kGroup; i < (g + 1) * kGroup; i += kWidth) {
         const F32 vector = load<F32>(logits + i);
-        const F32 kept = vector >= lowest_kept ? exp_exactly((vector - largest) / temperature) : F32{};
+        const F32 kept =
+            vector >= lowest_kept ? exp_exactly((vector * half - largest * half) / (temperature * half)) : F32{};
         store(weights + i, kept);
         mass.add(kept);
       }

@@ -1,36 +1,18 @@
-// Python bindings and threading. Callers pass addresses, and have checked every argument.
+// Python bindings. Callers pass addresses, and have checked the tensors behind them.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <stdexcept>
+#include <string>
 #include <tuple>
 
-#include "kernels.h"
+#include "run.h"
+#include "shortcuts.h"
 
 namespace py = pybind11;
 
 namespace ascend {
 namespace {
-
-// `torch_parallel_for`, of torch's stable C interface. It follows torch.set_num_threads.
-using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_t, int64_t, void*),
-                                void* context);
-ParallelFor torch_parallel_for = nullptr;
-
-constexpr int64_t kThreadElements = 16384;  // less work than this does not repay waking a thread
-constexpr int64_t kLaneStep = 256;          // threads meet on whole tiles
-
-// Runs `body(begin, end)` over [0, count) without the GIL, where each index is worth `elements`.
-template <class Body>
-void parallel(int64_t count, int64_t elements, Body body) {
-  if (count == 0) return;
-  py::gil_scoped_release release;
-  const int64_t grain = std::max<int64_t>(1, kThreadElements / std::max<int64_t>(1, elements));
-  if (count < 2 * grain) return body(0, count);
-  const auto call = [](int64_t begin, int64_t end, void* context) { (*static_cast<Body*>(context))(begin, end); };
-  // Scratch memory is all that a body can fail to get.
-  if (torch_parallel_for(0, count, grain, call, &body) != 0) throw std::bad_alloc();
-}
 
 template <class T>
 T* pointer(uintptr_t address) {
@@ -43,55 +25,30 @@ void* elements_at(uintptr_t address, int64_t count) {
   return pointer<void>(address);
 }
 
-void fill_piece(const Kernels& kernels, uintptr_t out, int dtype, uint64_t seed, uint64_t offset, double lambd,
-                const Box& box, int64_t origin, int64_t begin, int64_t end) {
-  const FillJob job{elements_at(out, end - begin),
-                    DType(dtype),
-                    seed,
-                    offset / 4,
-                    scale_for(lambd),
-                    box,
-                    origin,
-                    begin,
-                    end,
-                    0,
-                    kLanes};
-  if (box.rank == 1 && end - begin > kLanes) {
-    // Threads that split the lanes never compute the same Philox block twice.
-    constexpr int64_t kSteps = kLanes / kLaneStep;
-    parallel(kSteps, (end - begin) / kSteps, [&](int64_t first, int64_t last) {
-      FillJob part = job;
-      part.lane_begin = first * kLaneStep;
-      part.lane_end = last * kLaneStep;
-      kernels.fill(part);
-    });
-  } else {
-    parallel(end - begin, 1, [&](int64_t first, int64_t last) {
-      FillJob part = job;
-      part.begin = begin + first;
-      part.end = begin + last;
-      kernels.fill(part);
-    });
+Draw draw_of(const Kernels& kernels, int distribution, const std::vector<double>& reals, int dtype) {
+  if (distribution < 0 || distribution >= kernels.distribution_count) {
+    throw std::invalid_argument("there is no distribution " + std::to_string(distribution));
   }
-}
-
-void fill(const Kernels& kernels, uintptr_t out, int dtype, int64_t seed, uint64_t offset, double lambd,
-          int64_t count) {
-  fill_piece(kernels, out, dtype, seed, offset, lambd, Box::whole(count), 0, 0, count);
+  const Distribution& wanted = kernels.distributions[distribution];
+  if (reals.size() != static_cast<size_t>(wanted.reals)) {
+    throw std::invalid_argument(std::string(wanted.name) + " takes " + std::to_string(wanted.reals) + " reals, got " +
+                                std::to_string(reals.size()));
+  }
+  Draw draw{distribution, DType(dtype), {}};
+  std::copy(reals.begin(), reals.end(), draw.reals.begin());
+  return draw;
 }
 
 using BoxFields = std::tuple<int64_t, std::vector<int64_t>, std::vector<int64_t>>;
 
-void fill_box(const Kernels& kernels, uintptr_t out, int dtype, int64_t seed, uint64_t offset, double lambd,
-              const BoxFields& fields, int64_t piece_begin, int64_t piece_end) {
+Box box_of(const BoxFields& fields) {
   const auto& [first, sizes, strides] = fields;
   Box box{first, static_cast<int>(sizes.size()), {}, {}};
   for (int d = 0; d < box.rank; ++d) {
     box.sizes.at(d) = sizes[d];
     box.strides.at(d) = strides.at(d);
   }
-  fill_piece(kernels, out, dtype, seed, offset, lambd, box, piece_begin, box.count_before(piece_begin),
-             box.count_before(piece_end));
+  return box;
 }
 
 // Address, dtype, shape and strides.
@@ -102,38 +59,48 @@ Matrix matrix_of(const MatrixFields& fields) {
   return {elements_at(address, shape[0] * shape[1]), DType(dtype), shape[1], strides[0], strides[1]};
 }
 
+void fill(const Kernels& kernels, uintptr_t out, int dtype, int distribution, const std::vector<double>& reals,
+          int64_t seed, uint64_t offset, const BoxFields& fields, int64_t piece_begin, int64_t piece_end) {
+  const Box box = box_of(fields);
+  run_fill(kernels, elements_at(out, box.count()), draw_of(kernels, distribution, reals, dtype), seed, offset, box,
+           piece_begin, piece_end);
+}
+
+void transform(const Kernels& kernels, uintptr_t words, int64_t count, int distribution,
+               const std::vector<double>& reals, int dtype, uintptr_t out) {
+  run_transform(kernels, pointer<uint32_t>(words), count, draw_of(kernels, distribution, reals, dtype),
+                pointer<void>(out));
+}
+
 void sample_probs(const Kernels& kernels, const MatrixFields& probs, uintptr_t seeds, uintptr_t positions,
                   uint64_t increment, uint64_t extra_offset, int64_t first_element, int64_t first_token,
-                  uintptr_t tickets) {
-  const ProbsJob job{matrix_of(probs),
-                     {pointer<int64_t>(seeds), pointer<int64_t>(positions), increment, extra_offset},
-                     first_element,
-                     first_token,
+                  int64_t vocabulary, uintptr_t tickets) {
+  const RowStreams streams{pointer<int64_t>(seeds), pointer<int64_t>(positions), increment};
+  const ProbsJob job{matrix_of(probs),         streams, extra_offset, first_element, first_token, vocabulary,
                      pointer<int64_t>(tickets)};
-  parallel(std::get<2>(probs)[0], job.probs.columns,
-           [&](int64_t begin, int64_t end) { kernels.sample_probs(job, begin, end); });
+  run_sample_probs(kernels, job, std::get<2>(probs)[0]);
 }
 
 void sample_logits(const Kernels& kernels, const MatrixFields& logits, uintptr_t seeds, uintptr_t positions,
                    uint64_t increment, uintptr_t temperature, uintptr_t top_k, uintptr_t top_p, uintptr_t tickets) {
-  const LogitsJob job{matrix_of(logits),           {pointer<int64_t>(seeds), pointer<int64_t>(positions), increment, 0},
+  const RowStreams streams{pointer<int64_t>(seeds), pointer<int64_t>(positions), increment};
+  const LogitsJob job{matrix_of(logits),           streams,
                       pointer<float>(temperature), pointer<int64_t>(top_k),
                       pointer<float>(top_p),       pointer<int64_t>(tickets)};
-  parallel(std::get<2>(logits)[0], job.logits.columns,
-           [&](int64_t begin, int64_t end) { kernels.sample_logits(job, begin, end); });
-}
-
-void transform(const Kernels& kernels, uintptr_t words, int64_t count, double lambd, int dtype, uintptr_t out) {
-  kernels.transform(pointer<uint32_t>(words), count, scale_for(lambd), DType(dtype), pointer<void>(out));
+  run_sample_logits(kernels, job, std::get<2>(logits)[0]);
 }
 
 void fold_in_all(uintptr_t seeds, uintptr_t ids, int64_t count, uintptr_t out) {
-  parallel(count, 16, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      pointer<uint64_t>(out)[i] = fold_in(pointer<uint64_t>(seeds)[i], pointer<uint64_t>(ids)[i]);
-    }
-  });
+  run_fold_in(pointer<uint64_t>(seeds), pointer<uint64_t>(ids), count, pointer<uint64_t>(out));
 }
+
+std::vector<std::string> distribution_names(const Kernels& kernels) {
+  std::vector<std::string> names;
+  for (int i = 0; i < kernels.distribution_count; ++i) names.push_back(kernels.distributions[i].name);
+  return names;
+}
+
+struct StandardFloatsContext {};
 
 }  // namespace
 
@@ -141,14 +108,20 @@ PYBIND11_MODULE(_cpu, module) {
   py::class_<Kernels>(module, "Kernels")
       .def_readonly("name", &Kernels::name)
       .def("fill", fill)
-      .def("fill_box", fill_box)
       .def("transform", transform)
       .def("sample_probs", sample_probs)
       .def("sample_logits", sample_logits);
+  py::class_<StandardFloatsContext>(module, "StandardFloats")
+      .def(py::init<>())
+      .def("__enter__", [](const StandardFloatsContext&) { hold_standard_floats(); })
+      .def("__exit__", [](const StandardFloatsContext&, const py::args&) { release_standard_floats(); });
+  module.attr("DISTRIBUTIONS") = distribution_names(current_kernels());
   module.def("supported_kernels", supported_kernels, py::return_value_policy::reference);
+  module.def("current_kernels", current_kernels, py::return_value_policy::reference);
+  module.def("use_kernels", use_kernels);
   module.def("fold_in", fold_in_all);
-  module.def("set_parallel_for",
-             [](uintptr_t address) { torch_parallel_for = reinterpret_cast<ParallelFor>(address); });
+  module.def("set_parallel_for", [](uintptr_t address) { set_parallel_for(reinterpret_cast<ParallelFor>(address)); });
+  bind_shortcuts(module);
 }
 
 }  // namespace ascend

@@ -6,19 +6,33 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 constexpr int64_t groups_in(int64_t count) { return (count + kGroup - 1) / kGroup; }
 
+struct RowNoise {
+  uint64_t seed, first_block;  // of the piece
+  FineNoise fine;
+};
+
 // The race among tokens in one row of the stream: they share a Philox block and a word.
 class Race {
  public:
-  Race(uint64_t seed, uint64_t block, int word, float largest_weight)
-      : philox_(seed, block), word_(word), large_(largest_weight >= 0x1p32f), scale_(large_ ? 0x1p-64f : 0x1p64f) {}
+  Race(const RowNoise& noise, int64_t element, int64_t token, float largest_weight)
+      : philox_(noise.seed, noise.first_block + element / kRound),
+        fine_(noise.fine),
+        word_(element / kLanes % 4),
+        token_of_lane_zero_(token - element % kLanes),
+        large_(largest_weight >= 0x1p16f),
+        scale_(large_ ? 0x1p-64f : 0x1p64f) {}
 
-  // Noise is at least 2^-24, so a lighter token has lost whatever it draws.
-  F32 lightest_contender() const { return splat<F32>(lightest_); }
+  // In the group that starts at `lane`, a lighter token has lost whatever it draws.
+  F32 lightest_contender(uint32_t lane) const {
+    const uint32_t token = token_of_lane_zero_ + lane;
+    const float lightest = lightest_ * fine_.lowest_place(token, token + kGroup - 1);
+    return splat<F32>(std::max(lightest, std::numeric_limits<float>::denorm_min()));
+  }
 
   // Enters the contenders among `count` vectors of weights, which start at `lane`.
   template <class Format>
   [[gnu::always_inline]] void enter(const typename Format::Element* weights, int count, uint32_t lane) {
-    const F32 lightest = lightest_contender();
+    const F32 lightest = lightest_contender(lane);
     int waiting = waiting_;
     for (int v = 0; v < count; ++v) {
       const F32 vector = Format::read(weights + v * kWidth);
@@ -38,10 +52,10 @@ class Race {
     waiting_ = 0;
   }
 
-  int64_t ticket(int64_t token_of_lane_zero) const {
+  int64_t ticket() const {
     if (best_ == 0) return kNoTicket;
     const int64_t score = load<int32_t>(&best_) + (large_ ? int64_t{128} << 23 : 0);
-    return score << 31 | (kTokenMask - (token_of_lane_zero + best_lane_));
+    return score << 31 | (kTokenMask - (token_of_lane_zero_ + best_lane_));
   }
 
  private:
@@ -72,8 +86,9 @@ class Race {
 #pragma GCC unroll 8
       for (int v = 0; v < kInterleave; ++v) {
         u[v] = uniform(words[kWord][v]);
-        // -ln(u) >= 1 - u, which rules out nearly every token without a logarithm.
-        hopeful |= at_least(load<F32>(weights_ + i + v * kWidth) * scale_, (1.0f - u[v]) * to_beat_);
+        // The noise is at least 1 - u less a cell, which rules out nearly every token without a logarithm.
+        hopeful |=
+            at_least(load<F32>(weights_ + i + v * kWidth) * scale_, ((1.0f - FineNoise::kCell) - u[v]) * to_beat_);
       }
       if (__builtin_expect(hopeful != 0, 0)) {
 #pragma GCC unroll 8
@@ -83,7 +98,8 @@ class Race {
   }
 
   [[gnu::noinline]] void judge(int first, F32 u) {
-    const F32 scores = load<F32>(weights_ + first) * scale_ / -exact_log(u);
+    const F32 noise = fine_.refine(-exact_log(u), load<U32>(lanes_ + first) + token_of_lane_zero_);
+    const F32 scores = load<F32>(weights_ + first) * scale_ / noise;
     for (Mask rest = at_least(scores, splat<F32>(best_)); rest; rest &= rest - 1) {
       const int i = __builtin_ctz(rest);
       if (scores[i] > best_ || (scores[i] == best_ && lanes_[first + i] < best_lane_)) {
@@ -92,14 +108,17 @@ class Race {
       }
     }
     to_beat_ = best_ * (1.0f - 0x1p-20f);  // the slack covers the rounding of the quotient and of the bound
-    lightest_ = std::max(lightest_, to_beat_ * 0x1p-24f / scale_);
+    lightest_ = double{to_beat_} * FineNoise::kLowestCell / scale_;
   }
 
   Philox philox_;
+  FineNoise fine_;
   int word_;
+  uint32_t token_of_lane_zero_;  // modulo 2^32
   bool large_;
   float scale_;  // keeps the winning quotient clear of overflow and underflow
-  float best_ = 0, to_beat_ = 0, lightest_ = std::numeric_limits<float>::denorm_min();
+  float best_ = 0, to_beat_ = 0;
+  double lightest_ = 0;  // wide, so that a bound among the denormals is rounded only once
   uint32_t best_lane_ = 0;
   int waiting_ = 0;
   alignas(64) uint32_t lanes_[kQueue + kGroup];
@@ -121,8 +140,8 @@ inline U32 group_maxima(const typename Format::Element* weights) {
 // The ticket for `count` weights that lie within one row of the stream, from its element `element` on.
 // `maxima` is scratch for one vector a group.
 template <class Format>
-int64_t race_segment(const typename Format::Element* weights, int64_t count, uint64_t seed, uint64_t first_block,
-                     int64_t element, int64_t token, float* maxima) {
+int64_t race_segment(const typename Format::Element* weights, int64_t count, const RowNoise& noise, int64_t element,
+                     int64_t token, float* maxima) {
   const int64_t whole_groups = count / kGroup;
   typename Format::Element tail[kGroup] = {};
   std::copy(weights + whole_groups * kGroup, weights + count, tail);
@@ -138,7 +157,7 @@ int64_t race_segment(const typename Format::Element* weights, int64_t count, uin
   if (largest_bits == 0) return kNoTicket;
   const float largest = load<float>(&largest_bits);
 
-  Race race(seed, first_block + element / kRound, element / kLanes % 4, largest);
+  Race race(noise, element, token, largest);
   const uint32_t first_lane = element % kLanes;
 
   // The heaviest token runs first, to set a score that prunes the rest.
@@ -148,11 +167,12 @@ int64_t race_segment(const typename Format::Element* weights, int64_t count, uin
   race.run_all();
 
   for (int64_t g = 0; g <= whole_groups; ++g) {
-    if (g == top || !at_least(load<F32>(maxima + g * kWidth), race.lightest_contender())) continue;
+    if (g == top || !at_least(load<F32>(maxima + g * kWidth), race.lightest_contender(first_lane + g * kGroup)))
+      continue;
     race.enter<Format>(g < whole_groups ? weights + g * kGroup : tail, kGroupVectors, first_lane + g * kGroup);
   }
   race.run_all();
-  return race.ticket(token - first_lane);
+  return race.ticket();
 }
 
 // Races rows of `columns` weights, with scratch memory for at most one row of the stream.
@@ -167,7 +187,7 @@ class RowRacer {
         maxima_(new float[(groups_in(std::min(columns, kLanes)) + 1) * kWidth]),
         gathered_(stride == 1 ? nullptr : new Element[std::min(columns, kLanes)]) {}
 
-  int64_t ticket(const Element* row, uint64_t seed, uint64_t first_block, int64_t first_element, int64_t first_token) {
+  int64_t ticket(const Element* row, const RowNoise& noise, int64_t first_element, int64_t first_token) {
     int64_t best = kNoTicket;
     for (int64_t column = 0, count; column < columns_; column += count) {
       const int64_t element = first_element + column;
@@ -177,8 +197,7 @@ class RowRacer {
         for (int64_t i = 0; i < count; ++i) gathered_[i] = weights[i * stride_];
         weights = gathered_.get();
       }
-      best = std::max(
-          best, race_segment<Format>(weights, count, seed, first_block, element, first_token + column, maxima_.get()));
+      best = std::max(best, race_segment<Format>(weights, count, noise, element, first_token + column, maxima_.get()));
     }
     return best;
   }
@@ -194,8 +213,9 @@ void sample_probs_as(const ProbsJob& job, int64_t row_begin, int64_t row_end) {
   RowRacer<Format> racer(job.probs.columns, job.probs.column_stride);
   for (int64_t r = row_begin; r < row_end; ++r) {
     const auto* row = static_cast<const typename Format::Element*>(job.probs.data) + r * job.probs.row_stride;
-    job.tickets[r] =
-        racer.ticket(row, job.streams.seeds[r], job.streams.first_block(r), job.first_element, job.first_token);
+    const uint64_t seed = job.streams.seeds[r], first_block = job.streams.first_block(r);
+    const RowNoise noise{seed, first_block + job.extra_offset / 4, {seed, first_block, job.vocabulary}};
+    job.tickets[r] = racer.ticket(row, noise, job.first_element, job.first_token);
   }
 }
 

@@ -58,6 +58,6 @@ inline U32 compress(U32 a, Mask keep) {
 #endif
 
 namespace ascend {
-extern const Kernels kAvx2{"avx2", avx2::fill, avx2::transform, avx2::sample_probs, avx2::sample_logits};
+extern constexpr Kernels kAvx2 = avx2::kernels_named("avx2");
 }
 #endif

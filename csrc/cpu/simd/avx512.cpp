@@ -57,6 +57,6 @@ inline U32 compress(U32 a, Mask keep) { return (U32)_mm512_mask_compress_epi32((
 #endif
 
 namespace ascend {
-extern const Kernels kAvx512{"avx512", avx512::fill, avx512::transform, avx512::sample_probs, avx512::sample_logits};
+extern constexpr Kernels kAvx512 = avx512::kernels_named("avx512");
 }
 #endif

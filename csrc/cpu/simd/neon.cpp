@@ -45,6 +45,6 @@ inline U32 compress(U32 a, Mask keep) {
 }  // namespace ascend::neon
 
 namespace ascend {
-extern const Kernels kNeon{"neon", neon::fill, neon::transform, neon::sample_probs, neon::sample_logits};
+extern constexpr Kernels kNeon = neon::kernels_named("neon");
 }
 #endif

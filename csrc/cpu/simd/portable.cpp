@@ -63,6 +63,5 @@ inline U32 compress(U32 a, Mask keep) {
 }  // namespace ascend::portable
 
 namespace ascend {
-extern const Kernels kPortable{"portable", portable::fill, portable::transform, portable::sample_probs,
-                               portable::sample_logits};
+extern constexpr Kernels kPortable = portable::kernels_named("portable");
 }

@@ -1,50 +1,4 @@
-// The exponential fill.
-
-constexpr int64_t kTileLanes = 256;  // the words of a tile stay in L1 until they are transformed
-constexpr int kTileVectors = kTileLanes / kWidth;
-
-// Away from a midpoint between two 16-bit values, the rough logarithm rounds as the exact one does.
-template <class Format>
-inline U16 to_16_bits(Reduced parts, float scale) {
-  constexpr uint32_t kMidpoint = 1 << (Format::kDroppedBits - 1);
-  const F32 rough = rough_log(parts) * scale;
-  const U32 distance = ((U32)rough + (kMidpoint + kRoughLogSteps)) & (2 * kMidpoint - 1);
-  const Mask unsure = less((I32)distance, splat<I32>(2 * kRoughLogSteps + 1)) | Format::rounds_elsewhere(rough);
-  return Format::pack(__builtin_expect(unsure != 0, 0) ? ExactLog::start(parts).finish() * scale : rough);
-}
-
-template <class Format>
-inline void transform_vectors(const uint32_t* words, int count, float scale, typename Format::Element* out) {
-  Reduced parts[kTileVectors];
-  for (int v = 0; v < count; ++v) parts[v] = reduce(uniform(load<U32>(words + v * kWidth)));
-  if constexpr (sizeof *out == 2) {
-    for (int v = 0; v < count; ++v) store(out + v * kWidth, to_16_bits<Format>(parts[v], scale));
-  } else {
-    ExactLog logs[kTileVectors];
-    for (int v = 0; v < count; ++v) logs[v] = ExactLog::start(parts[v]);
-    for (int v = 0; v < count; ++v) store(out + v * kWidth, logs[v].finish() * scale);
-  }
-}
-
-template <class Format>
-void transform_as(const uint32_t* words, int64_t count, float scale, void* destination) {
-  auto* out = static_cast<typename Format::Element*>(destination);
-  const int64_t whole = count / kWidth * kWidth;
-  for (int64_t i = 0; i < whole; i += kTileLanes) {
-    transform_vectors<Format>(words + i, std::min(whole - i, kTileLanes) / kWidth, scale, out + i);
-  }
-  if (whole < count) {
-    uint32_t last[kWidth] = {};
-    typename Format::Element values[kWidth];
-    std::copy(words + whole, words + count, last);
-    transform_vectors<Format>(last, 1, scale, values);
-    std::copy_n(values, count - whole, out + whole);
-  }
-}
-
-void transform(const uint32_t* words, int64_t count, float scale, DType dtype, void* out) {
-  FOR_FORMAT(dtype, transform_as, words, count, scale, out);
-}
+// The layout of docs/stream.md: rounds of four rows, where a lane's Philox block has one word for each row.
 
 using Tile = uint32_t[4][kTileLanes];
 
@@ -113,9 +67,9 @@ class RowCursor {
 };
 
 // The four rows of a round share their Philox blocks, so they are swept together.
-inline void fill_round(const FillJob& job, int64_t round) {
+inline void fill_round(const FillJob& job, const Transform& transform, int64_t round) {
   const Philox philox(job.seed, job.first_block + round);
-  const int64_t start = job.origin + round * kRound, item_size = job.dtype == DType::kFloat32 ? 4 : 2;
+  const int64_t start = job.origin + round * kRound, item_size = transform.item_size;
   RowCursor rows[4] = {{job, start}, {job, start + kLanes}, {job, start + 2 * kLanes}, {job, start + 3 * kLanes}};
   alignas(64) Tile tile;
   while (true) {
@@ -140,17 +94,17 @@ inline void fill_round(const FillJob& job, int64_t round) {
       for (RowCursor& row = rows[w]; row.lane < first + count;) {
         const int64_t length = std::min(row.run_end, first + count) - row.lane;
         void* out = static_cast<char*>(job.out) + row.local * item_size;
-        transform(&tile[w][row.lane - first], length, job.scale, job.dtype, out);
+        transform(&tile[w][row.lane - first], length, out);
         row.advance(length);
       }
     }
   }
 }
 
-void fill(const FillJob& job) {
+void fill_rounds(const FillJob& job, const Transform& transform) {
   for (int64_t local = job.begin; local < job.end;) {
     const int64_t round = (job.box.global_index(local) - job.origin) / kRound;
-    fill_round(job, round);
+    fill_round(job, transform, round);
     local = job.box.count_before(job.origin + (round + 1) * kRound);
   }
 }

@@ -1,0 +1,38 @@
+// The stream's smallest values are 2^-24 apart. A token's noise is spread over the cell that it was rounded from, so
+// that the lightest tokens get their odds.
+
+class FineNoise {
+ public:
+  static constexpr float kCell = 0x1p-24f, kLowestCell = 1.5f * kCell;
+
+  // The two values after the row's own make a uniform.
+  FineNoise(uint64_t seed, uint64_t first_block, int64_t vocabulary) {
+    U32 words{};
+    for (int i = 0; i < 2; ++i) {
+      const int64_t element = vocabulary + i;
+      words[i] = philox_block(seed, first_block + element / kRound, element % kLanes)[element / kLanes % 4];
+    }
+    const F32 after = -exact_log(uniform(words));
+    start_ = (after[0] / (after[0] + after[1]) * 0x1p22f + 0x1p23f) - 0x1p23f;
+  }
+
+  F32 refine(F32 noise, U32 tokens) const {
+    const F32 place = (__builtin_convertvector((I32)steps(tokens), F32) + 0.5f) * 0x1p-22f;
+    const F32 spread = noise < 0x1p-12f ? noise + (place - 0.5f) * kCell : noise;
+    return noise < kLowestCell ? kLowestCell * place : spread;
+  }
+
+  // No token from `first` to `last`, which are under 128 apart, has less noise than `kLowestCell` times this.
+  float lowest_place(uint32_t first, uint32_t last) const {
+    return (static_cast<int32_t>(std::min(steps(first), steps(last))) + 0.5f) * 0x1p-22f;
+  }
+
+ private:
+  // The place in the cell moves by the golden ratio once every 128 tokens.
+  template <class Tokens>
+  Tokens steps(Tokens tokens) const {
+    return ((tokens >> 7) * 2592223 + start_) & 0x3FFFFF;
+  }
+
+  uint32_t start_;
+};

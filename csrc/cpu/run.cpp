@@ -1,0 +1,124 @@
+#include "run.h"
+
+#include <Python.h>
+
+#include <atomic>
+#include <new>
+#include <optional>
+
+#include "float_mode.h"
+
+namespace ascend {
+namespace {
+
+constexpr int64_t kThreadElements = 16384;  // less work than this repays neither waking a thread nor freeing the GIL
+constexpr int64_t kLaneStep = 256;          // threads meet on whole tiles
+
+ParallelFor torch_parallel_for = nullptr;
+std::atomic<const Kernels*> chosen_kernels{supported_kernels()[0]};
+
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  ~WithoutGil() { PyEval_RestoreThread(state_); }
+
+ private:
+  PyThreadState* state_;
+};
+
+// Runs `body(begin, end)` over [0, count), where each index is worth `elements`.
+template <class Body>
+void parallel(int64_t count, int64_t elements, Body body) {
+  if (count == 0) return;
+  const auto call = [](int64_t begin, int64_t end, void* context) {
+    const StandardFloats standard;
+    (*static_cast<Body*>(context))(begin, end);
+  };
+  elements = std::clamp<int64_t>(elements, 1, kThreadElements);
+  if (count < kThreadElements && count * elements < kThreadElements) return call(0, count, &body);
+  const WithoutGil released;
+  const int64_t grain = kThreadElements / elements;
+  if (count < 2 * grain) return call(0, count, &body);
+  // Scratch memory is all that a body can fail to get.
+  if (torch_parallel_for(0, count, grain, call, &body) != 0) throw std::bad_alloc();
+}
+
+// A row costs this many elements' time before its first column.
+constexpr int64_t kRowElements = 128;
+
+thread_local int holds = 0;
+thread_local std::optional<StandardFloats> held;
+
+void hold(int64_t, int64_t, void*) {
+  if (holds++ == 0) held.emplace();
+}
+
+void release(int64_t, int64_t, void*) {
+  // A thread that joined the pool in between holds nothing.
+  if (holds > 0 && --holds == 0) held.reset();
+}
+
+// torch gives each of its threads, the caller included, one share of a range that is long enough.
+void on_every_thread(void (*body)(int64_t, int64_t, void*)) {
+  if (torch_parallel_for(0, int64_t{1} << 30, 1, body, nullptr) != 0) throw std::bad_alloc();
+}
+
+}  // namespace
+
+void set_parallel_for(ParallelFor function) { torch_parallel_for = function; }
+
+const Kernels& current_kernels() { return *chosen_kernels.load(std::memory_order_relaxed); }
+
+void use_kernels(const Kernels& kernels) { chosen_kernels.store(&kernels, std::memory_order_relaxed); }
+
+void run_fill(const Kernels& kernels, void* out, const Draw& draw, uint64_t seed, uint64_t offset, const Box& box,
+              int64_t piece_begin, int64_t piece_end) {
+  if (box.count() == 0) return;
+  const int64_t begin = box.count_before(piece_begin), end = box.count_before(piece_end);
+  const FillJob job{out, draw, seed, offset / 4, box, piece_begin, begin, end, 0, kLanes};
+  const auto fill = kernels.distributions[draw.distribution].fill;
+  if (box.rank == 1 && end - begin > kLanes) {
+    // Threads that split the lanes never compute the same Philox block twice.
+    constexpr int64_t kSteps = kLanes / kLaneStep;
+    parallel(kSteps, (end - begin) / kSteps, [&](int64_t first, int64_t last) {
+      FillJob part = job;
+      part.lane_begin = first * kLaneStep;
+      part.lane_end = last * kLaneStep;
+      fill(part);
+    });
+  } else {
+    parallel(end - begin, 1, [&](int64_t first, int64_t last) {
+      FillJob part = job;
+      part.begin = begin + first;
+      part.end = begin + last;
+      fill(part);
+    });
+  }
+}
+
+void run_transform(const Kernels& kernels, const uint32_t* words, int64_t count, const Draw& draw, void* out) {
+  const StandardFloats standard;
+  kernels.distributions[draw.distribution].transform(words, count, draw, out);
+}
+
+void run_fold_in(const uint64_t* seeds, const uint64_t* ids, int64_t count, uint64_t* out) {
+  parallel(count, 16, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) out[i] = fold_in(seeds[i], ids[i]);
+  });
+}
+
+void run_sample_probs(const Kernels& kernels, const ProbsJob& job, int64_t rows) {
+  parallel(rows, kRowElements + job.probs.columns,
+           [&](int64_t begin, int64_t end) { kernels.sample_probs(job, begin, end); });
+}
+
+void run_sample_logits(const Kernels& kernels, const LogitsJob& job, int64_t rows) {
+  parallel(rows, kRowElements + job.logits.columns,
+           [&](int64_t begin, int64_t end) { kernels.sample_logits(job, begin, end); });
+}
+
+void hold_standard_floats() { on_every_thread(hold); }
+
+void release_standard_floats() { on_every_thread(release); }
+
+}  // namespace ascend

@@ -1,0 +1,39 @@
+// Runs the kernels on torch's threads, in the standard floating-point mode.
+//
+// The caller holds the GIL and has checked every argument. A large job releases the GIL while it runs. The samplers
+// throw std::bad_alloc if they get no scratch memory.
+#pragma once
+
+#include "kernels.h"
+
+namespace ascend {
+
+// `torch_parallel_for`, of torch's stable C interface. It follows torch.set_num_threads.
+using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_t, int64_t, void*),
+                                void* context);
+void set_parallel_for(ParallelFor function);
+
+// One choice for the whole process. It starts as the fastest.
+const Kernels& current_kernels();
+void use_kernels(const Kernels& kernels);
+
+// Fills those of the box's elements whose global index is in the piece. `out` is the box's first element.
+void run_fill(const Kernels& kernels, void* out, const Draw& draw, uint64_t seed, uint64_t offset, const Box& box,
+              int64_t piece_begin, int64_t piece_end);
+
+// Fills a whole tensor that is one piece.
+inline void run_fill(const Kernels& kernels, void* out, const Draw& draw, uint64_t seed, uint64_t offset,
+                     int64_t count) {
+  run_fill(kernels, out, draw, seed, offset, Box::whole(count), 0, count);
+}
+
+void run_transform(const Kernels& kernels, const uint32_t* words, int64_t count, const Draw& draw, void* out);
+void run_fold_in(const uint64_t* seeds, const uint64_t* ids, int64_t count, uint64_t* out);
+void run_sample_probs(const Kernels& kernels, const ProbsJob& job, int64_t rows);
+void run_sample_logits(const Kernels& kernels, const LogitsJob& job, int64_t rows);
+
+// Between these, this thread and those of its pool are in the standard mode, for torch's own ops. They nest.
+void hold_standard_floats();
+void release_standard_floats();
+
+}  // namespace ascend

@@ -1,0 +1,7 @@
+#include "shortcuts.h"
+
+namespace ascend {
+
+void bind_shortcuts(pybind11::module_&) {}
+
+}  // namespace ascend
