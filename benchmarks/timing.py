@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping
 import torch
 
 from torch_ascend_ops import _cpu
-from torch_ascend_ops.backends import cpu
 
 Call = Callable[[], object]
 
@@ -45,10 +44,10 @@ def options(parser: argparse.ArgumentParser) -> argparse.Namespace:
     """Adds the option that every benchmark has, and applies it."""
     kernels = {each.name: each for each in _cpu.supported_kernels()}
     parser.add_argument(
-        "--kernel", type=str.lower, choices=kernels, default=cpu.kernels.name, help="the instruction set"
+        "--kernel", type=str.lower, choices=kernels, default=_cpu.current_kernels().name, help="the instruction set"
     )
     parsed = parser.parse_args()
-    cpu.kernels = kernels[parsed.kernel]
+    _cpu.use_kernels(kernels[parsed.kernel])
     torch.set_num_threads(1)
     print(f"torch {torch.__version__}, CPU kernel {parsed.kernel}, one thread unless stated")
     return parsed

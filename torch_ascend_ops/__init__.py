@@ -4,8 +4,8 @@ Importing the package registers the ops in `torch.ops.ascend`. It touches no dri
 """
 
 from . import checks
-from .backends.choice import use_backend
 from .chips import target
+from .definition.stream import offset_increment
 from .errors import (
     AclnnCallError,
     AscendError,
@@ -14,17 +14,20 @@ from .errors import (
     MissingLibraryError,
     MissingSymbolError,
     OperandError,
+    RouteWarning,
     UnsupportedChipError,
 )
+from .ops import released as _released  # noqa: F401
 from .ops.any import any as any
 from .ops.exponential import stateless_exponential, stateless_exponential_
 from .ops.fold_in import fold_in
+from .ops.gumbel import gumbel_softmax
+from .ops.logits import sample_from_logits
+from .ops.multinomial import multinomial
+from .ops.probs import sample_from_probs
 from .ops.stack import stack
-from .sampling.gumbel import gumbel_softmax
-from .sampling.multinomial import multinomial
-from .sampling.processor import SeededSampler
-from .sampling.tokens import sample_from_logits, sample_from_probs
-from .stream import offset_increment
+from .processor import SeededSampler
+from .routes.choice import use_backend
 
 __version__ = "0.1.0"
 
@@ -37,6 +40,7 @@ __all__ = [
     "MissingLibraryError",
     "MissingSymbolError",
     "OperandError",
+    "RouteWarning",
     "SeededSampler",
     "UnsupportedChipError",
     "checks",

@@ -2,7 +2,7 @@
 
 import operator
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex
 
 import torch
@@ -71,6 +71,22 @@ def as_traced(value: Any) -> Any:
         return value
     tensor = torch.as_tensor(value)
     return tensor if tensor.is_floating_point() or tensor.dtype == torch.uint64 else tensor.long()
+
+
+def is_symbolic(number: Any) -> bool:
+    """Under torch.compile a symbol passes for an int or a float, so `isinstance` cannot tell."""
+    if not torch.compiler.is_dynamo_compiling() and not isinstance(number, (torch.SymInt, torch.SymFloat)):
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    return not has_static_value(number)
+
+
+def floats_tensor(numbers: Sequence[float], dtype: torch.dtype, device: torch.device) -> Tensor:
+    if not any(is_symbolic(number) for number in numbers):
+        return torch.tensor(numbers, dtype=dtype, device=device)
+    # Products, because torch.tensor and torch.full would compile anew for each value.
+    return torch.cat([torch.ones(1, dtype=dtype, device=device) * number for number in numbers])
 
 
 def signed(bits: int) -> int:

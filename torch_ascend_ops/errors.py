@@ -1,5 +1,7 @@
 """The package's errors. Each is a RuntimeError that carries an aclnn status."""
 
+import re
+
 PARAM_INVALID = 161002
 RUNTIME_ERROR = 361001
 KERNEL_NOT_FOUND = 561003
@@ -26,16 +28,25 @@ class AscendError(RuntimeError):
 
     status = RUNTIME_ERROR
 
-    def __init__(self, op: str, problem: str) -> None:
-        super().__init__(op, problem)
-        self.op = op
-        self.problem = problem
+    def __init__(self, op: str, problem: str | None = None) -> None:
+        """A DataLoader passes one argument, its worker's traceback, and the attributes are read from that."""
+        super().__init__(*([op] if problem is None else [op, problem]))
+        self.op, self.problem = op, problem or ""
+        pattern = rf"\.{type(self).__name__}: (\w+): (.*?) \[[\w ]+ (-?\d+)\](?: \[F(\w+)\])?$"
+        if problem is None and (found := re.findall(pattern, op, re.DOTALL | re.MULTILINE)):
+            self.op, self.problem, status, code = found[-1]
+            self.status = int(status)
+            if code:
+                self.code = int(code, 16)
 
     @property
     def status_name(self) -> str:
         return _STATUS_NAMES.get(self.status, "unknown status")
 
     def __str__(self) -> str:
+        return self.args[0] if len(self.args) == 1 else self._message()
+
+    def _message(self) -> str:
         return f"{self.op}: {self.problem} [{self.status_name} {self.status}]"
 
 
@@ -48,12 +59,12 @@ class InvalidArgumentError(AscendError):
 class OperandError(InvalidArgumentError):
     """A function of `checks` refused an operand. `code` is pypto's code for that check."""
 
-    def __init__(self, op: str, problem: str, code: int = 0xC0000) -> None:
-        super().__init__(op, problem)
+    def __init__(self, op: str, problem: str | None = None, code: int = 0xC0000) -> None:
         self.code = code
+        super().__init__(op, problem)
 
-    def __str__(self) -> str:
-        return f"{super().__str__()} [F{self.code:05X}]"
+    def _message(self) -> str:
+        return f"{super()._message()} [F{self.code:05X}]"
 
 
 class GraphCaptureError(AscendError):
@@ -81,6 +92,10 @@ class UnsupportedChipError(AscendError):
 class AclnnCallError(AscendError):
     """A call into CANN failed."""
 
-    def __init__(self, op: str, problem: str, status: int = RUNTIME_ERROR) -> None:
-        super().__init__(op, problem)
+    def __init__(self, op: str, problem: str | None = None, status: int = RUNTIME_ERROR) -> None:
         self.status = status
+        super().__init__(op, problem)
+
+
+class RouteWarning(UserWarning):
+    """A device's best route is missing or gave wrong answers, so a slower one serves."""

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
+from . import _torch
+from .definition.box import Box, Shard
 from .errors import InvalidArgumentError
 
 _MODULE = "torch.distributed.tensor"
@@ -76,14 +77,26 @@ class Layout(NamedTuple):
             )
         return starts
 
+    def shard(self, op: str, local: Tensor) -> Shard | None:
+        """The elements that this rank holds. None if that is all of them, or none."""
+        if not self.ranks:
+            return None
+        if local.numel() and (local.dim() != len(self.whole) or torch.distributed.get_rank() not in self.ranks):
+            raise InvalidArgumentError(
+                op, f"this rank holds no shard of shape {list(local.shape)} of a tensor of shape {list(self.whole)}"
+            )
+        starts = self.starts(op, local.shape)
+        return Shard(Box.within(self.whole, starts, local.shape), math.prod(self.whole)) if local.numel() else None
+
+
+UNSHARDED = Layout((), (), (), ())
 
 _mesh_ranks: "weakref.WeakKeyDictionary[Any, list[int]]" = weakref.WeakKeyDictionary()
 
 
 def _ranks_of(mesh: Any) -> list[int]:
     if mesh not in _mesh_ranks:
-        with _disable_current_modes():
-            _mesh_ranks[mesh] = mesh._layout.remap_to_tensor(mesh._rank_map).flatten().tolist()
+        _mesh_ranks[mesh] = _torch.ranks_of_sibling_meshes(mesh)
     return _mesh_ranks[mesh]
 
 
@@ -99,7 +112,7 @@ def layout_of(op: str, name: str, tensor: DTensor) -> Layout:
 
 def local_of(tensor: DTensor) -> Tensor:
     """The shard itself, outside autograd."""
-    return tensor._local_tensor.detach()
+    return _torch.local_tensor(tensor).detach()
 
 
 def whole_of(tensor: Any) -> Any:

@@ -1,5 +1,6 @@
 """any."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, SupportsIndex
 
@@ -8,11 +9,13 @@ from torch import Tensor
 
 from .. import checks, sharding
 from ..arguments import as_ints, check_tensor, shown
-from ..backends import aclnn
 from ..errors import InvalidArgumentError
-from ..library import LIBRARY, Keys, composite, kernel, returns_nothing
+from ..library import Keys, composite, kernel, returns_nothing
+from ..memory import check_apart
+from ..routes.ascend import aclnn
+from ..routes.choice import launches_aclnn
 from . import contract
-from .info import OpInfo, route
+from .info import OPS, OpInfo
 
 OP = "any"
 OPERATOR = "aclnnAny"
@@ -42,13 +45,21 @@ def _new_result(x: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
     return x.new_empty(_result_shape(x, dims, keepdim), dtype=torch.uint8 if x.dtype == torch.uint8 else torch.bool)
 
 
+def _check_out(x: Tensor, dims: Sequence[int], keepdim: bool, out: Tensor, may_resize: bool) -> None:
+    checks.check_dtype(out, OUT_DTYPES, op=OP, name="out")
+    contract.check_out(OP, out, _result_shape(x, dims, keepdim), x.device, may_resize)
+
+
 def _run(x: Tensor, dims: Sequence[int], keepdim: bool, out: Tensor) -> None:
     contract.check_chip_dtypes(OP, "self", x, (x.dtype,), DTYPES)
-    if contract.uses_cann(x):
-        aclnn.check_format(OP, "self", x)
+    contract.check_memory(OP, "self", x)
+    if launches_aclnn(x):
         if out.numel():
             aclnn.launch(OP, OPERATOR, x.device, aclnn.describe(x), dims, keepdim, aclnn.describe(out))
-    elif len(dims) == x.dim() and not keepdim:
+        return
+    if x.dtype != torch.uint8:
+        out = out.view(torch.bool)  # into uint8, torch would first cast the input to that, and lose 0.5 and 256
+    if len(dims) == x.dim() and not keepdim:
         torch.any(x, out=out)  # faster than naming every dim
     else:
         torch.any(x, tuple(dims), keepdim, out=out)
@@ -56,6 +67,7 @@ def _run(x: Tensor, dims: Sequence[int], keepdim: bool, out: Tensor) -> None:
 
 @kernel("_any(Tensor x, int[] dims, bool keepdim) -> Tensor", _new_result)
 def _any(x: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
+    dims = _check(x, dims)
     out = _new_result(x, dims, keepdim)
     _run(x, dims, keepdim, out)
     return out
@@ -63,13 +75,14 @@ def _any(x: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
 
 @kernel("_any_into(Tensor x, int[] dims, bool keepdim, Tensor(a!) result) -> ()", returns_nothing)
 def _any_into(x: Tensor, dims: Sequence[int], keepdim: bool, out: Tensor) -> None:
-    contract.check_apart(OP, out, [x])
-    if contract.uses_cann(out):
-        aclnn.check_format(OP, "out", out)
+    dims = _check(x, dims)
+    _check_out(x, dims, keepdim, out, may_resize=False)
+    contract.check_memory(OP, "out", out)
+    check_apart(OP, out, [x])
     _run(x, dims, keepdim, out)
 
 
-@torch.library.register_vmap(_any.op, lib=LIBRARY)
+@_any.vmap
 def _any_batched(info: Any, in_dims: tuple[int, ...], x: Tensor, dims: list[int], keepdim: bool) -> tuple[Tensor, int]:
     x = x.movedim(in_dims[0], 0)
     if not dims:  # each sample is 0-d, and no dims would mean all of them
@@ -102,14 +115,12 @@ def _public(keys: Keys, x: Tensor, dim: list[int] | None = None, keepdim: bool =
 @composite("any.out(Tensor self, int[1]? dim=None, bool keepdim=False, *, Tensor(a!) out) -> Tensor(a!)")
 def _public_out(keys: Keys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False, *, out: Tensor) -> Tensor:
     dims = _check(x, dim)
-    checks.check_dtype(out, OUT_DTYPES, op=OP, name="out")
     sharding.check_one_mesh(OP, "self and out", [x, out])
-    contract.prepare_out(OP, out, _result_shape(x, dims, keepdim), x.device)
+    _check_out(x, dims, keepdim, out, may_resize=not sharding.is_dtensor(out))
     if sharding.is_dtensor(x):
         return sharding.copy_into(OP, out, _any_sharded(x, dims, keepdim))
-    _any_into(keys, x.detach(), dims, keepdim, out)
-    torch._C._increment_version((out,))
-    return out
+    shape = _result_shape(x, dims, keepdim)
+    return contract.write_out(OP, keys, out, shape, [x], lambda to: _any_into(keys, x.detach(), dims, keepdim, to))
 
 
 def any(
@@ -144,6 +155,20 @@ def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
     yield torch.zeros(0, 3).to(device), [0]
 
 
-INFO = OpInfo(
-    OP, _public, _samples, lambda chip: contract.dtypes_on(chip, DTYPES), (OPERATOR,), lambda: route(OPERATOR)
+def _one_by_one(x: Tensor, dim: list[int] | None = None, keepdim: bool = False) -> list[Any]:
+    kept = [axis for axis in range(x.dim()) if dim and axis not in dim and axis - x.dim() not in dim]
+    places = itertools.product(*map(range, x.shape))
+    hits = {tuple(place[axis] for axis in kept) for place in places if x[place].item() != 0}
+    return [place in hits for place in itertools.product(*(range(x.shape[axis]) for axis in kept))]
+
+
+OPS.append(
+    OpInfo(
+        any,
+        _samples,
+        lambda chip: contract.dtypes_on(chip, DTYPES),
+        lambda x: (lambda: any(x, 1), lambda: torch.any(x, 1)),
+        operator=OPERATOR,
+        expected=_one_by_one,
+    )
 )

@@ -7,20 +7,34 @@ import torch
 from torch import Tensor
 
 from .. import checks, sharding
-from ..arguments import IntOrTensor, as_bits, as_int64_tensor, as_traced, is_many, signed
-from ..backends import aclnn, cpu, reference
-from ..backends.choice import is_native
-from ..constants import int64_tensor
+from ..arguments import IntOrTensor, as_bits, as_int64_tensor, as_traced, is_many, is_symbolic, shown, signed
+from ..definition.philox import fold_int
 from ..errors import InvalidArgumentError
 from ..library import LIBRARY, Keys, batch_first, composite, kernel
-from ..philox import MASK, philox
-from .info import OpInfo, route
+from ..routes.base import Job, Kind
+from ..routes.choice import route_for
+from ..transfers import upload
+from .contract import check_memory
+from .info import OPS, Call, OpInfo
+from .int64_tensor import int64_tensor
 
 OP = "fold_in"
+_JOB = Job(Kind.FOLD_IN)
 
 
 def _device_of(seeds: Tensor, ids: Tensor) -> torch.device:
     return ids.device if seeds.is_cpu else seeds.device
+
+
+def _check(seeds: Tensor, ids: Tensor) -> None:
+    for name, tensor in (("seed", seeds), ("each id", ids)):
+        if tensor.dtype != torch.int64 or tensor.layout is not torch.strided:
+            raise InvalidArgumentError(OP, f"in a graph, {name} must be a dense int64 tensor, got {shown(tensor)}")
+    checks.broadcast_shape(seeds, ids, op=OP)
+    if not (seeds.is_cpu or ids.is_cpu or seeds.device == ids.device):
+        raise InvalidArgumentError(
+            OP, f"tensors must be on the CPU or on one device, got {seeds.device} and {ids.device}"
+        )
 
 
 def _folded_like(seeds: Tensor, ids: Tensor) -> Tensor:
@@ -30,14 +44,15 @@ def _folded_like(seeds: Tensor, ids: Tensor) -> Tensor:
 # A kernel, because inductor's C++ may assume that the products do not overflow.
 @kernel("_fold_seeds(Tensor seeds, Tensor ids) -> Tensor", _folded_like)
 def _fold_tensors(seeds: Tensor, ids: Tensor) -> Tensor:
+    _check(seeds, ids)
+    check_memory(OP, "seed", seeds)
+    check_memory(OP, "an id", ids)
     device = _device_of(seeds, ids)
-    seeds, ids = torch.broadcast_tensors(
-        aclnn.upload(OP, "seed", seeds, device), aclnn.upload(OP, "an id", ids, device)
-    )
-    return (cpu if seeds.is_cpu and is_native() else reference).fold_in(seeds, ids)
+    seeds, ids = torch.broadcast_tensors(upload(OP, "seed", seeds, device), upload(OP, "an id", ids, device))
+    return route_for(OP, _JOB, device).fold_in(seeds, ids) if seeds.numel() else _folded_like(seeds, ids)
 
 
-@torch.library.register_vmap(_fold_tensors.op, lib=LIBRARY)
+@_fold_tensors.vmap
 def _fold_batched(info: Any, in_dims: tuple[int | None, ...], *operands: Tensor) -> tuple[Tensor, int]:
     batched = [batch_first(each, dim, info.batch_size) for each, dim in zip(operands, in_dims)]
     rank = max(each.dim() for each in batched)
@@ -46,28 +61,30 @@ def _fold_batched(info: Any, in_dims: tuple[int | None, ...], *operands: Tensor)
 
 @composite("_fold_in(Tensor seeds, Tensor ids) -> Tensor")
 def _fold_in(keys: Keys, seeds: Tensor, ids: Tensor) -> Tensor:
-    checks.broadcast_shape(seeds, ids, op=OP)
-    if not (seeds.is_cpu or ids.is_cpu or seeds.device == ids.device):
-        raise InvalidArgumentError(
-            OP, f"tensors must be on the CPU or on one device, got {seeds.device} and {ids.device}"
-        )
+    _check(seeds, ids)
     return _fold_tensors(keys, sharding.whole_of(seeds), sharding.whole_of(ids))
 
 
-def _is_symbolic(*numbers: int) -> bool:
-    if not torch.compiler.is_compiling():
-        return False
-    from torch.fx.experimental.symbolic_shapes import has_static_value
+def _fold_known(seed: int, identifier: int) -> int:
+    return signed(fold_int(seed, identifier))
 
-    return not all(has_static_value(number) for number in numbers)
+
+def _fold_unknown(seed: Any, identifier: Any) -> Any:
+    symbols = [each for each in (seed, identifier) if isinstance(each, torch.SymInt)]
+    return symbols[0].node.shape_env.create_unbacked_symint() if symbols else _fold_known(seed, identifier)
+
+
+# For ints that change in compiled code. Ten rounds of symbolic arithmetic would swamp the compiler, and `item` would
+# break the graph.
+LIBRARY.define("_fold_ints(SymInt seed, SymInt id) -> SymInt", tags=(torch.Tag.pt2_compliant_tag,))
+LIBRARY.impl("_fold_ints", _fold_known, "CompositeExplicitAutograd")
+torch.library.register_fake("ascend::_fold_ints", _fold_unknown, lib=LIBRARY)
 
 
 def _fold_ints(seed: int, identifier: int) -> int:
-    if _is_symbolic(seed, identifier):  # ten rounds of symbolic arithmetic would swamp the compiler
-        return _fold_in(int64_tensor([seed]), int64_tensor([identifier])).item()
-    # The last counter word keeps this apart from the noise, whose counters end in 0.
-    low, high, _, _ = philox((identifier & MASK, (identifier >> 32) & MASK, 0, 1), seed)
-    return signed(high * 2**32 + low)
+    if is_symbolic(seed) or is_symbolic(identifier):
+        return torch.ops.ascend._fold_ints(seed, identifier)
+    return _fold_known(seed, identifier)
 
 
 def _as_operand(name: str, value: Any) -> int | Tensor:
@@ -109,4 +126,9 @@ def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
     yield torch.tensor([[-1], [2**63 - 1]]).to(device), torch.tensor([1, 2**40, -5]).to(device)
 
 
-INFO = OpInfo(OP, _fold_in, _samples, lambda chip: (torch.int64,), (), lambda: route("torch_npu's integer ops"))
+def _timed(x: Tensor) -> tuple[Call, Call]:
+    ids = torch.arange(len(x), device=x.device)
+    return lambda: fold_in(ids, ids), lambda: ids + ids
+
+
+OPS.append(OpInfo(fold_in, _samples, lambda chip: (torch.int64,), _timed, (_JOB,)))

@@ -1,4 +1,4 @@
-"""What `doctor` and the tests need to know about an op."""
+"""What `doctor` and the tests need to know about a public function."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
@@ -6,20 +6,26 @@ from typing import Any, NamedTuple
 import torch
 
 from ..chips import Chip
+from ..routes.base import Job
 
-Route = dict[str, str]
-
-
-def route(through: str, syncs: str = "no", capturable: str = "yes") -> Route:
-    """How an op runs on this machine's NPU."""
-    return {"through": through, "syncs": syncs, "capturable": capturable}
+Call = Callable[[], object]
+TIMED_SHAPE = (8, 151_936)
 
 
 class OpInfo(NamedTuple):
-    name: str
-    op: Callable[..., torch.Tensor]
+    function: Callable[..., torch.Tensor]
     samples: Callable[[torch.device], Iterator[tuple[Any, ...]]]  # arguments, equal on every device
     dtypes: Callable[[Chip], Collection[torch.dtype]]
-    operators: tuple[str, ...]  # the aclnn operators that it may launch
-    route: Callable[[], Route]
-    draws_noise: bool = False  # and so depends on the device's logarithm
+    timed: Callable[[torch.Tensor], tuple[Call, Call]]  # ours and torch's own, on float32 of TIMED_SHAPE in (0, 1)
+    jobs: tuple[Job, ...] = ()  # those that it asks a route for
+    operator: str | None = None  # or else the aclnn operator that it launches
+    device_ulps: int = 0  # how far a device may be off in float32
+    # A second opinion, for a function whose CPU path is the same under every backend.
+    expected: Callable[..., list[Any]] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+
+OPS: list[OpInfo] = []  # each module adds its own

@@ -1,31 +1,23 @@
 """stack."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor
-from torch._C._functorch import TransformType, get_interpreter_stack
 
-from .. import checks, sharding
+from .. import _torch, checks, sharding
 from ..arguments import as_int, check_tensor, shown
-from ..backends import aclnn
 from ..errors import InvalidArgumentError
-from ..library import (
-    LIBRARY,
-    Keys,
-    batch_first,
-    composite,
-    in_forward_ad,
-    is_eager,
-    is_eager_cpu,
-    kernel,
-    returns_nothing,
-)
+from ..library import LIBRARY, Keys, batch_first, composite, is_eager, is_eager_cpu, kernel, returns_nothing
+from ..memory import check_apart
+from ..routes.ascend import aclnn
+from ..routes.choice import launches_aclnn
 from . import contract
-from .info import OpInfo, route
+from .info import OPS, OpInfo
 
 OP = "stack"
 OPERATOR = "aclnnStack"
@@ -98,15 +90,32 @@ def _launch(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
         out.copy_(result)
 
 
+def _rounding_once(wide: Tensor) -> Tensor:
+    """float64 reaches 16 bits through float32. With its dropped bits summed up in one, it is rounded only there."""
+    bits, dropped = wide.view(torch.int64), 2**40 - 1
+    return torch.where(bits & dropped != 0, bits & ~dropped | dropped + 1, bits).view(torch.float64)
+
+
 def _run(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
-    contract.check_chip_dtypes(OP, "one of tensors", out, _dtypes_of(tensors), DTYPES)
-    if not contract.uses_cann(out):
-        torch.stack(list(tensors), dim, out=out)
-        return
+    dtypes = _dtypes_of(tensors)
+    contract.check_chip_dtypes(OP, "one of tensors", out, dtypes, DTYPES)
     for i, tensor in enumerate(tensors):
-        aclnn.check_format(OP, f"tensors[{i}]", tensor)
-    if out.numel():
+        contract.check_memory(OP, f"tensors[{i}]", tensor)
+    if torch.float64 in dtypes and out.dtype in (torch.float16, torch.bfloat16):
+        tensors = [_rounding_once(each) if each.dtype == torch.float64 else each for each in tensors]
+    if not launches_aclnn(out):
+        torch.stack(list(tensors), dim, out=out)
+    elif out.numel():
         _launch(tensors, dim, out)
+
+
+def _check_out(tensors: Sequence[Tensor], dim: int, dtype: torch.dtype, out: Tensor, may_resize: bool) -> None:
+    checks.check_dtype(out, DTYPES, op=OP, name="out")
+    if not torch.can_cast(dtype, out.dtype):
+        raise InvalidArgumentError(
+            OP, f"out must have a dtype that the result's, {dtype}, can be cast to, got {out.dtype}"
+        )
+    contract.check_out(OP, out, _result_shape(tensors, dim), tensors[0].device, may_resize)
 
 
 def _new_result(tensors: Sequence[Tensor], dim: int) -> Tensor:
@@ -115,6 +124,7 @@ def _new_result(tensors: Sequence[Tensor], dim: int) -> Tensor:
 
 @kernel("_stack(Tensor[] tensors, int dim) -> Tensor", _new_result)
 def _stack(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    dim, _ = _check(tensors, dim)
     out = _new_result(tensors, dim)
     _run(tensors, dim, out)
     return out
@@ -122,10 +132,11 @@ def _stack(tensors: Sequence[Tensor], dim: int) -> Tensor:
 
 @kernel("_stack_into(Tensor[] tensors, int dim, Tensor(a!) result) -> ()", returns_nothing)
 def _stack_into(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
+    dim, dtype = _check(tensors, dim)
+    _check_out(tensors, dim, dtype, out, may_resize=False)
     contract.check_chip_dtypes(OP, "out", out, {out.dtype}, DTYPES)
-    contract.check_apart(OP, out, tensors)
-    if contract.uses_cann(out):
-        aclnn.check_format(OP, "out", out)
+    contract.check_memory(OP, "out", out)
+    check_apart(OP, out, tensors)
     _run(tensors, dim, out)
 
 
@@ -141,7 +152,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[list[Tensor], None]:
 torch.library.register_autograd(_stack.op, _backward, setup_context=_remember, lib=LIBRARY)
 
 
-@torch.library.register_vmap(_stack.op, lib=LIBRARY)
+@_stack.vmap
 def _stack_batched(
     info: Any, in_dims: tuple[list[int | None], None], tensors: list[Tensor], dim: int
 ) -> tuple[Tensor, int]:
@@ -166,12 +177,17 @@ def _stack_quickly(tensors: Sequence[Tensor], dim: int) -> Tensor | None:
     return result.contiguous() if result.is_cpu else None
 
 
-def _stack_sharded(tensors: Sequence[Tensor], dim: int) -> Tensor:
+def _stack_sharded(tensors: Sequence[Tensor], dim: int, dtype: torch.dtype | None = None) -> Tensor:
     sharding.check_one_mesh(OP, "tensors", tensors)
     settled = sharding.settle(tensors)
     dims = map(sharding.shard_dim, settled[0].placements)
     placements = [sharding.sharded(None if each is None else each + (each >= dim)) for each in dims]
-    local = _stack.op([tensor.to_local() for tensor in settled], dim)
+    shards = [tensor.to_local() for tensor in settled]
+    if dtype is None:
+        local = _stack.op(shards, dim)
+    else:
+        local = shards[0].new_empty(_result_shape(shards, dim), dtype=dtype)
+        _stack_into.op(shards, dim, local)
     return sharding.assemble(local, settled[0], placements, _result_shape(tensors, dim))
 
 
@@ -183,7 +199,7 @@ def _public(keys: Keys, tensors: list[Tensor], dim: int = 0) -> Tensor:
     if not is_eager(keys) and any(map(sharding.is_dtensor, tensors)):
         return _stack_sharded(tensors, dim)
     # A registered backward serves neither forward mode nor torch.func's derivatives.
-    if in_forward_ad() or any(level.key() != TransformType.Vmap for level in get_interpreter_stack() or ()):
+    if _torch.may_be_in_forward_ad() or _torch.may_be_differentiated_by_a_transform():
         contract.check_chip_dtypes(OP, "one of tensors", tensors[0], _dtypes_of(tensors), DTYPES)
         return torch.stack(tensors, dim).contiguous()
     return _stack.op(tensors, dim) if contract.needs_grad(tensors) else _stack(keys, tensors, dim)
@@ -192,24 +208,14 @@ def _public(keys: Keys, tensors: list[Tensor], dim: int = 0) -> Tensor:
 @composite("stack.out(Tensor[] tensors, int dim=0, *, Tensor(a!) out) -> Tensor(a!)")
 def _public_out(keys: Keys, tensors: list[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
     dim, dtype = _check(tensors, dim)
-    checks.check_dtype(out, DTYPES, op=OP, name="out")
-    if not torch.can_cast(dtype, out.dtype):
-        raise InvalidArgumentError(
-            OP, f"out must have a dtype that the result's, {dtype}, can be cast to, got {out.dtype}"
-        )
     contract.check_no_derivatives(OP, [*tensors, out])
     if not is_eager(keys):
         sharding.check_one_mesh(OP, "tensors and out", [*tensors, out])
-    contract.prepare_out(OP, out, _result_shape(tensors, dim), tensors[0].device)
+    _check_out(tensors, dim, dtype, out, may_resize=not sharding.is_dtensor(out))
     if sharding.is_dtensor(out):
-        return sharding.copy_into(
-            OP, out, _stack_sharded([each.to(out.dtype) for each in sharding.settle(tensors)], dim)
-        )
-    if out.is_conj() or out.is_neg():
-        return out.copy_(_public_out(tensors, dim, out=torch.empty(out.shape, dtype=out.dtype, device=out.device)))
-    _stack_into(keys, tensors, dim, out)
-    torch._C._increment_version((out,))
-    return out
+        return sharding.copy_into(OP, out, _stack_sharded(tensors, dim, out.dtype))
+    shape = _result_shape(tensors, dim)
+    return contract.write_out(OP, keys, out, shape, tensors, lambda to: _stack_into(keys, tensors, dim, to))
 
 
 def stack(tensors: Iterable[Tensor], dim: SupportsIndex = 0, *, out: Tensor | None = None) -> Tensor:
@@ -241,6 +247,19 @@ def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
     yield [counting(2, 1, 1, 2, 1, 1, 1, 3)] * 2, 4
 
 
-INFO = OpInfo(
-    OP, _public, _samples, lambda chip: contract.dtypes_on(chip, DTYPES), (OPERATOR,), lambda: route(OPERATOR)
+def _one_by_one(tensors: list[Tensor], dim: int = 0) -> list[Any]:
+    dim %= tensors[0].dim() + 1
+    places = itertools.product(*map(range, _result_shape(tensors, dim)))
+    return [tensors[place[dim]][place[:dim] + place[dim + 1 :]].item() for place in places]
+
+
+OPS.append(
+    OpInfo(
+        stack,
+        _samples,
+        lambda chip: contract.dtypes_on(chip, DTYPES),
+        lambda x: (lambda: stack([x, x]), lambda: torch.stack([x, x])),
+        operator=OPERATOR,
+        expected=_one_by_one,
+    )
 )

@@ -1,0 +1,110 @@
+// The layout of docs/stream.md: rounds of four rows, where a lane's Philox block has one word for each row.
+
+using Tile = uint32_t[4][kTileLanes];
+
+// Bit `w` of `kWords` asks for word `w`.
+template <unsigned kWords>
+void generate_words(const Philox& philox, uint32_t first_lane, int64_t count, Tile& tile) {
+  for (int64_t i = 0; i < count; i += kBatch) {
+    U32 lanes[kInterleave], words[4][kInterleave];
+    for (int v = 0; v < kInterleave; ++v) lanes[v] = lane_numbers() + uint32_t(first_lane + i + v * kWidth);
+    philox.generate(lanes, words);
+#pragma GCC unroll 4
+    for (int w = 0; w < 4; ++w) {
+      if (!(kWords >> w & 1)) continue;
+#pragma GCC unroll 8
+      for (int v = 0; v < kInterleave; ++v) store(&tile[w][i + v * kWidth], words[w][v]);
+    }
+  }
+}
+
+inline void generate_tile(const Philox& philox, unsigned words, uint32_t first_lane, int64_t count, Tile& tile) {
+  switch (words) {
+    case 1:
+      return generate_words<1>(philox, first_lane, count, tile);
+    case 2:
+      return generate_words<2>(philox, first_lane, count, tile);
+    case 4:
+      return generate_words<4>(philox, first_lane, count, tile);
+    case 8:
+      return generate_words<8>(philox, first_lane, count, tile);
+    default:
+      return generate_words<15>(philox, first_lane, count, tile);
+  }
+}
+
+// Walks the job's elements in one row of the stream, a run of neighbouring lanes at a time.
+class RowCursor {
+ public:
+  static constexpr int64_t kFinished = 2 * kLanes;  // beyond every tile
+
+  int64_t local, lane, run_end;
+
+  RowCursor(const FillJob& job, int64_t row_start)
+      : local(std::max(job.begin, job.box.count_before(row_start + job.lane_begin))),
+        box_(job.box),
+        row_start_(row_start),
+        end_(std::min(job.end, job.box.count_before(row_start + job.lane_end))) {
+    find_run();
+  }
+
+  void advance(int64_t count) {
+    local += count;
+    lane += count;
+    if (lane == run_end) find_run();
+  }
+
+ private:
+  void find_run() {
+    lane = run_end = kFinished;
+    if (local >= end_) return;
+    lane = box_.global_index(local) - row_start_;
+    run_end = lane + std::min(end_ - local, box_.run_length() - local % box_.run_length());
+  }
+
+  const Box& box_;
+  int64_t row_start_, end_;
+};
+
+// The four rows of a round share their Philox blocks, so they are swept together.
+inline void fill_round(const FillJob& job, const Transform& transform, int64_t round) {
+  const Philox philox(job.seed, job.first_block + round);
+  const int64_t start = job.origin + round * kRound, item_size = transform.item_size;
+  RowCursor rows[4] = {{job, start}, {job, start + kLanes}, {job, start + 2 * kLanes}, {job, start + 3 * kLanes}};
+  alignas(64) Tile tile;
+  while (true) {
+    const int64_t first = std::min({rows[0].lane, rows[1].lane, rows[2].lane, rows[3].lane});
+    if (first == RowCursor::kFinished) return;
+    int64_t count = 0;
+    unsigned words = 0;
+    for (int w = 0; w < 4; ++w) {
+      if (rows[w].lane >= first + kTileLanes) continue;
+      words |= 1 << w;
+      count = std::max(count, std::min(rows[w].run_end - first, kTileLanes));
+    }
+    count = (count + kBatch - 1) / kBatch * kBatch;
+    for (int w = 0; w < 4; ++w) {
+      // Four short bursts of stores defeat the CPU's own prefetcher.
+      const char* out = static_cast<char*>(job.out) + rows[w].local * item_size;
+      if (words >> w & 1)
+        for (int64_t byte = 0; byte < count * item_size; byte += 64) __builtin_prefetch(out + byte, 1);
+    }
+    generate_tile(philox, words, first, count, tile);
+    for (int w = 0; w < 4; ++w) {
+      for (RowCursor& row = rows[w]; row.lane < first + count;) {
+        const int64_t length = std::min(row.run_end, first + count) - row.lane;
+        void* out = static_cast<char*>(job.out) + row.local * item_size;
+        transform(&tile[w][row.lane - first], length, out);
+        row.advance(length);
+      }
+    }
+  }
+}
+
+void fill_rounds(const FillJob& job, const Transform& transform) {
+  for (int64_t local = job.begin; local < job.end;) {
+    const int64_t round = (job.box.global_index(local) - job.origin) / kRound;
+    fill_round(job, transform, round);
+    local = job.box.count_before(job.origin + (round + 1) * kRound);
+  }
+}

@@ -1,0 +1,134 @@
+"""Every private name of torch's that the package uses. tests/test_private_names.py tries each.
+
+A name that torch has dropped never breaks the import. What needs it takes a slower way, or raises when it is used.
+"""
+
+import ctypes
+import functools
+import operator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn
+
+import torch
+import torch.utils.checkpoint
+from torch import Tensor
+from torch.autograd import forward_ad
+
+Keys = Any  # a DispatchKeySet
+
+NAMES: list[str] = []
+
+
+def _find(path: str) -> Any:
+    NAMES.append(path)
+    try:
+        return operator.attrgetter(path)(torch)
+    except AttributeError:
+        return None
+
+
+def _needed(path: str) -> Any:
+    def refuse(*arguments: Any) -> NoReturn:
+        raise RuntimeError(f"this needs torch.{path}, which torch {torch.__version__} lacks; upgrade torch_ascend_ops")
+
+    return _find(path) or refuse
+
+
+_key, _key_set = _find("_C.DispatchKey"), _find("_C.DispatchKeySet")
+key_bits: Callable[[Keys], int] = _find("_C.DispatchKeySet.raw_repr") or (lambda keys: -1)
+
+
+def all_key_bits_but(*names: str) -> int:
+    """A key that cannot be found is not excepted, so calls that have it go through the dispatcher."""
+    keys = (_key_set(getattr(_key, name)) for name in names if _key_set and hasattr(_key, name))
+    return ~functools.reduce(operator.or_, map(key_bits, keys), 0) or -1
+
+
+keys_of_tensor = _find("_C._dispatch_keys")
+keys_of_thread = _find("_C._dispatch_tls_local_include_set")
+is_profiling = _find("_C._autograd._profiler_enabled")
+impl_address = _find("Tensor._cdata")  # a descriptor
+
+_set_strategy = _find("_C._dynamo.eval_frame.set_code_exec_strategy")
+_strategy = _find("_C._dynamo.eval_frame._FrameExecStrategy")
+_skip = _find("_C._dynamo.eval_frame._FrameAction.SKIP")
+
+
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """After a graph break dynamo would trace into `function`. The public way to stop that takes seconds to import."""
+    if _set_strategy is None or _strategy is None or _skip is None:
+        return torch.compiler.disable(function)
+    _set_strategy(function.__code__, _strategy(_skip, _skip))
+    return function
+
+
+_knows_dual_level = _find("autograd.forward_ad._current_level") is not None
+
+
+def may_be_in_forward_ad() -> bool:
+    return not _knows_dual_level or forward_ad._current_level >= 0
+
+
+may_be_transformed: Callable[[], bool] = _find("_C._are_functorch_transforms_active") or (lambda: True)
+_transforms, _vmap = _find("_C._functorch.get_interpreter_stack"), _find("_C._functorch.TransformType.Vmap")
+
+
+def may_be_differentiated_by_a_transform() -> bool:
+    if _transforms is None:
+        return may_be_transformed()
+    return any(level.key() != _vmap for level in _transforms() or ())
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    base = getattr(tensor, "_base", None)
+    return tensor if base is None else base
+
+
+# The autograd engine copies these objects to the thread that runs a device's backward.
+_stash, _unstash = _find("_C._stash_obj_in_tls"), _find("_C._remove_obj_from_tls")
+_is_stashed, _stashed = _needed("_C._is_key_in_tls"), _needed("_C._get_obj_in_tls")
+_backward_id = _needed("_C._current_graph_task_id")
+
+
+def leave_for_backward(name: str, value: object) -> None:
+    """None takes it back."""
+    if _stash is None:
+        return
+    if value is None and _unstash is not None:
+        _unstash(name)
+    else:
+        _stash(name, value)
+
+
+def left_for_backward(name: str) -> Any:
+    """What the thread that called `backward` left. None outside a backward pass."""
+    return _stashed(name) if _stash is not None and _backward_id() != -1 and _is_stashed(name) else None
+
+
+_recomputed_ops = _find("utils.checkpoint.SAC_IGNORED_OPS")
+
+
+def always_recompute(op: Any) -> None:
+    """Selective checkpointing would save the op's result, which is nothing, and skip its write the second time."""
+    if _recomputed_ops is not None:
+        _recomputed_ops.add(op)
+
+
+def c_function(name: str) -> int:
+    """The address of a function of torch's stable C interface, or 0. libtorch's symbols are not global."""
+    return ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), name, None), ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+
+
+without_modes: Callable[[], AbstractContextManager[Any]] = _needed("utils._python_dispatch._disable_current_modes")
+
+
+def local_tensor(tensor: Any) -> Tensor:
+    """A DTensor's shard. `to_local` would add a node to the autograd graph."""
+    return tensor._local_tensor
+
+
+def ranks_of_sibling_meshes(mesh: Any) -> list[int]:
+    """The same on every rank. `mesh.mesh` holds only the slice that this rank is in."""
+    with without_modes():
+        return mesh._layout.remap_to_tensor(mesh._rank_map).flatten().tolist()

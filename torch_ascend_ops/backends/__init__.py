@@ -1,1 +1,0 @@
-"""Where the work is done: in torch ops, in C++ on the CPU, or in CANN."""

@@ -1,0 +1,107 @@
+"""gumbel_softmax."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, SupportsFloat, SupportsIndex
+
+import torch
+from torch import Tensor
+
+from .. import checks, sharding
+from ..arguments import IntOrTensor, as_float, as_int, check_tensor
+from ..definition.box import Shard
+from ..definition.stream import DTYPES
+from ..errors import InvalidArgumentError
+from ..key import KEY_SCHEMA, Key, as_key
+from ..library import Keys, composite, kernel
+from ..routes.base import Job, Kind
+from ..routes.choice import route_for
+from . import samples
+from .contract import check_operand
+from .info import OPS, OpInfo
+
+OP = "gumbel_softmax"
+_DTYPES = (*DTYPES, torch.float64)
+_JOB = Job(Kind.FINE_NOISE)
+
+
+def _noise_like(like: Tensor, *arguments: Any) -> Tensor:
+    return like.new_empty(like.shape, dtype=torch.float32)
+
+
+@kernel(f"_fine_noise(Tensor like, {KEY_SCHEMA}, {sharding.LAYOUT_SCHEMA}) -> Tensor", _noise_like)
+def _fine_noise(like: Tensor, *arguments: Any) -> Tensor:
+    key, shard = Key(OP, *arguments[:4]).seen(like.device), sharding.Layout(*arguments[4:]).shard(OP, like)
+    if like.numel() == 0:
+        return _noise_like(like)
+    noise = route_for(OP, _JOB, like.device).fine_noise(key, shard or Shard.whole(like.numel()), like.device)
+    return noise.view(like.shape)
+
+
+_fine_noise.vmap_by_loop()
+
+
+def _relaxed(logits: Tensor, noise: Tensor, tau: Tensor, hard: bool, dim: int) -> Tensor:
+    if logits.numel() == 0:
+        return logits.clone()
+    # The noise is float32, so it is never 0, and the sum is at least as wide.
+    perturbed = logits.to(torch.promote_types(logits.dtype, torch.float32)) - noise.log()
+    # The maximum goes first, or a small tau would overflow.
+    soft = ((perturbed - perturbed.detach().amax(dim, keepdim=True)) / tau).softmax(dim)
+    if hard:
+        one_hot = torch.zeros_like(soft).scatter(dim, perturbed.argmax(dim, keepdim=True), 1.0)
+        soft = one_hot + (soft - soft.detach())  # exactly one-hot, with the soft gradient
+    return soft.to(logits.dtype)
+
+
+@composite(f"_gumbel_softmax(Tensor logits, Tensor tau, bool hard, int dim, {KEY_SCHEMA}) -> Tensor")
+def _gumbel_softmax(keys: Keys, logits: Tensor, tau: Tensor, hard: bool, dim: int, *fields: Any) -> Tensor:
+    check_operand(OP, "logits", logits, _DTYPES)
+    dim = checks.check_axis(dim, max(logits.dim(), 1), op=OP, name="dim")
+    Key(OP, *fields).check(logits.device)
+    key = list(map(sharding.whole_of, fields))
+    if not sharding.is_dtensor(logits):
+        return _relaxed(logits, _fine_noise(keys, logits.detach(), *key, *sharding.UNSHARDED), tau, hard, dim)
+    (settled,) = sharding.settle([logits], whole_dims=[dim])
+    local = settled.to_local()
+    noise = _fine_noise.op(local.detach(), *key, *sharding.layout_of(OP, "logits", settled))
+    result = _relaxed(local, noise, tau, hard, dim).contiguous()
+    return sharding.assemble(result, settled, settled.placements, logits.shape)
+
+
+def gumbel_softmax(
+    logits: Tensor,
+    seed: IntOrTensor,
+    offset: IntOrTensor = 0,
+    tau: SupportsFloat = 1.0,
+    hard: bool = False,
+    dim: SupportsIndex = -1,
+) -> Tensor:
+    """`softmax((logits - log(noise)) / tau)`, with one float32 fill of the shape of `logits`.
+
+    With `hard`, the result is one-hot and has the soft result's gradient.
+    """
+    check_tensor(OP, "logits", logits)
+    number = as_float(OP, "tau", tau)
+    if not 2.0**-126 <= number < math.ldexp(1 - 2.0**-24, 128):
+        raise InvalidArgumentError(OP, f"tau must be positive and finite in float32 (1.2e-38 to 3.4e38), got {number}")
+    # As a tensor, so that annealing it does not compile anew at each step.
+    scale = torch.ones((), dtype=torch.promote_types(logits.dtype, torch.float32), device=logits.device) * number
+    return _gumbel_softmax(logits, scale, bool(hard), as_int(OP, "dim", dim), *as_key(OP, seed, offset).fields)
+
+
+def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
+    for logits in samples.logits():
+        yield logits.to(device), torch.tensor([5]).to(device), 4, 0.5, True
+    yield samples.lightest_winner().log().to(device), samples.SMALLEST_SEED, 0, 1.0, True
+
+
+OPS.append(
+    OpInfo(
+        gumbel_softmax,
+        _samples,
+        lambda chip: _DTYPES,
+        lambda x: (lambda: gumbel_softmax(x, 1), lambda: torch.nn.functional.gumbel_softmax(x)),
+        (_JOB,),
+    )
+)

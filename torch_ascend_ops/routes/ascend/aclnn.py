@@ -1,0 +1,73 @@
+"""Launches aclnn operators in step with torch_npu. No other module imports torch_npu, and this one only lazily."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import _aclnn
+from ...errors import AclnnCallError
+from ...formats import ND
+from . import cann
+
+# Shape, strides, offset, dtype, format, elements of storage, and the storage's address.
+Descriptor = tuple[Sequence[int], Sequence[int], int, int, int, int, int]
+
+_DTYPE_CODES = {
+    torch.float32: 0, torch.float16: 1, torch.int8: 2, torch.int32: 3, torch.uint8: 4, torch.int16: 6,
+    torch.uint16: 7, torch.uint32: 8, torch.int64: 9, torch.uint64: 10, torch.float64: 11, torch.bool: 12,
+    torch.complex64: 16, torch.complex128: 17, torch.bfloat16: 27,
+}  # fmt: skip
+_FORMAT_BY_RANK = {3: 47, 4: 0, 5: 30}  # NCL, NCHW and NCDHW, as torch_npu labels them
+
+
+@functools.cache
+def _torch_npu() -> Any:
+    import torch_npu
+
+    return torch_npu._C
+
+
+def describe(tensor: Tensor) -> Descriptor:
+    """A view of its whole storage, as torch_npu describes a tensor."""
+    storage, shape, dtype = tensor.untyped_storage(), tensor.shape, tensor.dtype
+    return (
+        shape,
+        tensor.stride(),
+        tensor.storage_offset(),
+        _DTYPE_CODES[dtype],
+        _FORMAT_BY_RANK.get(len(shape), ND),
+        storage.nbytes() // dtype.itemsize,
+        storage.data_ptr(),
+    )  # type: ignore[return-value]
+
+
+def describe_alone(tensor: Tensor) -> Descriptor:
+    """A contiguous tensor as if it had a storage to itself, for the kernels that count the storage's elements."""
+    numel = tensor.numel()
+    return (numel,), (1,), 0, _DTYPE_CODES[tensor.dtype], ND, numel, tensor.data_ptr()
+
+
+def launch(op: str, operator: str, device: torch.device, *arguments: Any) -> None:
+    """Runs both phases of `operator` on the device's current stream. The caller keeps the described tensors alive."""
+    entry_point, npu, index = cann.entry_point(op, operator), _torch_npu(), device.index
+
+    def prepare(workspace_bytes: int) -> tuple[Tensor | None, int, int]:
+        workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device) if workspace_bytes else None
+        # Fetching the stream waits until torch_npu's worker has launched all that is queued on the current
+        # device. It comes last, because allocating can queue work too.
+        return (workspace, 0 if workspace is None else workspace.data_ptr(), npu._npu_getCurrentRawStream(index))
+
+    try:
+        if npu._npu_getDeviceWithoutSet() == index:  # the guard would do nothing, slowly
+            entry_point(prepare, *arguments)
+        else:
+            with torch.get_device_module("npu").device(index):
+                entry_point(prepare, *arguments)
+    except _aclnn.CallFailed as failure:
+        function, status, text = failure.args
+        phase = "phase 2" if function == operator else "phase 1"
+        said = text.decode(errors="replace").strip() or "nothing"
+        raise AclnnCallError(op, f"{phase} of {operator} failed in {function}. CANN said: {said}", status) from None

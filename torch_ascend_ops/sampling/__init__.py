@@ -1,1 +1,0 @@
-"""Sampling as pure functions of a seed. docs/sampling.md defines the results."""
