@@ -125,7 +125,7 @@ def check_refusals(meshes):
 
 
 def check_tokens(meshes):
-    tied = oracle.noise((1, 11), 0, 4)
+    tied = oracle.fine_noise((1, 11), 0, 4)
     tied[0, :4] = 0
     for probs in (
         torch.rand(5, 3),

@@ -16,12 +16,12 @@ import torch_ascend_ops as ao
 @pytest.mark.parametrize("shape", [(700,), (5, 700), (0, 700)])
 def test_multinomial_is_the_sorted_top_k(backend, dtype, shape):
     probs = torch.rand(shape).to(dtype)
-    want = (probs.float() / oracle.noise(shape, 3, 8)).sort(descending=True, stable=True).indices[..., :600]
+    want = (probs.float() / oracle.fine_noise(shape, 3, 8)).sort(descending=True, stable=True).indices[..., :600]
     assert_same(ao.multinomial(probs, 600, 3, 8), want)
 
 
 def test_multinomial_breaks_ties_by_index():
-    assert ao.multinomial(oracle.noise((50,), 3), 50, 3).tolist() == list(range(50))
+    assert ao.multinomial(oracle.fine_noise((50,), 3), 50, 3).tolist() == list(range(50))
 
 
 def test_multinomial_takes_every_positive_weight_however_small():
@@ -56,7 +56,7 @@ def test_multinomial_refuses(probs, count, message):
 @pytest.mark.parametrize("dim", [0, -1])
 def test_gumbel_softmax_is_the_formula(dtype, dim):
     logits = torch.randn(6, 4).t().to(dtype)
-    want = ((logits.double() - oracle.noise((4, 6), 1, 4).double().log()) / 0.5).softmax(dim)
+    want = ((logits.double() - oracle.fine_noise((4, 6), 1, 4).double().log()) / 0.5).softmax(dim)
     torch.testing.assert_close(ao.gumbel_softmax(logits, 1, 4, 0.5, dim=dim), want.to(dtype))
     assert_same(ao.gumbel_softmax(logits, 1, 4, 0.5, True, dim), (want == want.amax(dim, keepdim=True)).to(dtype))
 

@@ -1,7 +1,5 @@
 """What stateless_exponential_ accepts and refuses."""
 
-import pickle
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,12 +7,11 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from helpers import FLOATS, assert_same, python, refused, shapes, state, strided
+from helpers import FLOATS, assert_same, refused, shapes, state, strided
 from hypothesis import given
 from hypothesis import strategies as st
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.backends import cpu
 
 op = torch.ops.ascend.stateless_exponential_
 
@@ -147,7 +144,7 @@ def test_only_the_total_offset_matters():
     ],
 )
 def test_the_wrappers_refuse_bad_input(arguments, message):
-    with refused(f"^stateless_exponential_?: .*{message}"):
+    with refused(f"^stateless_exponential: .*{message}"):
         ao.stateless_exponential(*arguments)
 
 
@@ -158,7 +155,7 @@ def test_other_things_than_ordinary_tensors_are_refused():
         ao.stateless_exponential_(frozen, 2)
     freed = torch.ones(3)
     freed.untyped_storage().resize_(0)
-    with pytest.raises(RuntimeError, match="storage has been freed"):
+    with refused("storage has been freed"):
         ao.stateless_exponential_(freed, 2)
     with refused("dtype must be a torch.dtype"):
         ao.stateless_exponential(3, 2, dtype=np.float32)
@@ -166,12 +163,6 @@ def test_other_things_than_ordinary_tensors_are_refused():
         ao.stateless_exponential_(torch.ones(3).to_sparse(), 2)
     with refused("x must be a tensor"):
         ao.stateless_exponential_(np.ones(3), 2)
-
-
-def test_errors_cross_process_boundaries():
-    for error in (ao.OperandError("op", "problem", 0xC0001), ao.AclnnCallError("op", "problem", 561002)):
-        copy = pickle.loads(pickle.dumps(error))
-        assert isinstance(copy, RuntimeError) and (str(copy), copy.status) == (str(error), error.status)
 
 
 def test_the_global_generator_and_the_arguments_are_untouched(backend):
@@ -200,39 +191,3 @@ def test_the_kernel_releases_the_gil():
         seen = array[0] != 0 and array[-1] == 0
     worker.join()
     assert seen
-
-
-def test_use_backend_chooses_for_its_own_block_and_thread(monkeypatch):
-    monkeypatch.setattr(cpu, "kernels", None)  # so the native backend fails
-    with ao.use_backend(" Torch"), ThreadPoolExecutor(1) as pool:
-        ao.stateless_exponential(3, 1)
-        assert isinstance(pool.submit(ao.stateless_exponential, 3, 1).exception(), AttributeError)
-    with pytest.raises(AttributeError):
-        ao.stateless_exponential(3, 1)
-    with refused("use_backend: the backend must be 'native' or 'torch', got 'cuda'"):
-        ao.use_backend("cuda")
-
-
-PEAK_MEMORY = """
-import resource, torch, torch_ascend_ops as ao
-def growth(call):
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    call()
-    print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024)
-x = torch.ones(256, 151_936)
-ao.sample_from_probs(ao.stateless_exponential((2, 20_000), 0), [0, 1], 0)
-growth(lambda: ao.stateless_exponential_(x, 1))
-growth(lambda: ao.sample_from_probs(x, range(256), 0))
-growth(lambda: ao.sample_from_probs(x.view(-1, 256).t(), range(256), 0))
-with ao.use_backend("torch"):
-    growth(lambda: ao.stateless_exponential_(x, 1))
-    growth(lambda: ao.sample_from_probs(x, range(256), 0))
-"""
-
-
-def test_memory_does_not_grow_with_the_tensor():
-    """In megabytes, beside a tensor of 156."""
-    if sys.platform != "linux":
-        pytest.skip("ru_maxrss is in kilobytes on Linux only")
-    *native, fallback, plain = map(float, python("-c", PEAK_MEMORY).split())
-    assert max(native) < 4 and fallback + plain < 64

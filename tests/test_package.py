@@ -10,8 +10,10 @@ from helpers import python
 
 import torch_ascend_ops as ao
 from torch_ascend_ops import __main__ as command_line
-from torch_ascend_ops import doctor
-from torch_ascend_ops.backends import cann_paths, cpu
+from torch_ascend_ops.ops.info import OPS
+from torch_ascend_ops.routes import proof
+from torch_ascend_ops.routes.ascend import cann_paths
+from torch_ascend_ops.routes.cpu import NativeCpu
 
 
 def test_importing_touches_no_driver_and_nothing_slow():
@@ -21,32 +23,46 @@ before = set(sys.modules)
 import torch_ascend_ops as ao
 ao.sample_from_logits(ao.stack([ao.stateless_exponential(4, ao.fold_in(1, 2))]), [1], 0)
 print(*{name for name in set(sys.modules) - before if not name.startswith("torch_ascend_ops")})
-print(ao.backends.cann.operators.cache_info().misses + ao.backends.cann.runtime.cache_info().misses)
+print(ao.routes.ascend.cann.operators.cache_info().misses + ao.routes.ascend.cann.runtime.cache_info().misses)
 """
     modules, searches = python("-c", program).split("\n")[:2]
-    slow = ("torch_npu", "torch.distributed.tensor", "torch._dynamo", "sympy", "transformers")
+    slow = ("torch_npu", "torch.distributed.tensor", "torch._dynamo", "sympy", "transformers", "triton")
     assert not [name for name in modules.split() if name.startswith(slow)] and searches == "0"
 
 
 def test_doctor_passes_on_a_cpu():
     report = json.loads(python("-m", "torch_ascend_ops", "doctor", "--json"))
     assert report["ok"] and report["versions"]["torch_ascend_ops"] == ao.__version__
-    assert {"known noise", "stack parity", "any parity"} <= {check["check"] for check in report["checks"]}
+    names = {info.name for info in OPS}
+    assert {f"{name} parity" for name in names} < {check["check"] for check in report["checks"]}
+    assert {row["function"] for row in report["timings"] if row["ours_us"] > 0 < row["torch_us"]} == names
+
+
+def failed_checks(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["torch_ascend_ops", "doctor", "--no-timings"])
+    assert command_line.main() == 1
+    return [line for line in capsys.readouterr().out.splitlines() if "FAILED  largest" in line]
 
 
 def test_doctor_fails_when_a_kernel_is_one_ulp_off(monkeypatch, capsys):
-    def fill(out, *arguments, original=cpu.fill):
-        original(out, *arguments)
+    def fill(self, out, *arguments, original=NativeCpu.fill_dense):
+        original(self, out, *arguments)
         out.copy_(out.nextafter(torch.tensor(float("inf"), dtype=out.dtype)))
 
-    monkeypatch.setattr(cpu, "fill", fill)
-    monkeypatch.setattr("sys.argv", ["torch_ascend_ops", "doctor"])
-    assert command_line.main() == 1
-    assert capsys.readouterr().out.count("FAILED  largest difference 1 ulps") == 2
+    monkeypatch.setattr(NativeCpu, "fill_dense", fill)
+    failed = failed_checks(monkeypatch, capsys)
+    assert any("stateless_exponential_ parity" in line and "1 ulps" in line for line in failed)
+
+
+def test_doctor_fails_when_torchs_own_ops_are_wrong(monkeypatch, capsys):
+    stack = torch.stack
+    monkeypatch.setattr(torch, "any", lambda *arguments, out: out.zero_())
+    monkeypatch.setattr(torch, "stack", lambda tensors, *rest, **out: stack(tensors[::-1], *rest, **out))
+    assert {"any", "stack"} <= {line.split()[1] for line in failed_checks(monkeypatch, capsys)}
 
 
 def test_doctor_counts_ulps():
-    assert doctor.ulps_apart(torch.tensor([2.0, 1.0]), torch.tensor([2.0, 1 + 2**-21])) == 4
+    assert proof.ulps_apart(torch.tensor([2.0, 1.0]), torch.tensor([2.0, 1 + 2**-21])) == 4
 
 
 @pytest.fixture

@@ -14,8 +14,9 @@ from scipy import stats
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import torch_ascend_ops as ao
-from torch_ascend_ops import stream
-from torch_ascend_ops.sampling import plain
+from torch_ascend_ops.definition import sampling as plain
+from torch_ascend_ops.definition import stream
+from torch_ascend_ops.routes import plain as plain_route
 
 P = torch.tensor([[0.1, 0.2, 0.3, 0.4]])
 WEIGHTS = {
@@ -71,16 +72,16 @@ def test_a_token_of_probability_zero_never_wins(backend):
 
 
 def test_the_lightest_token_that_can_win_does(backend):
-    noise, probs = oracle.noise((151_936,), 69), torch.zeros(2, 151_936)
+    noise, probs = oracle.fine_noise((151_936,), 69), torch.zeros(2, 151_936)
     probs[:, 0] = noise[0]  # a score of exactly 1
-    probs[:, 89_062] = torch.tensor([2.0**-24, 2.0**-24 * (1 + 2.0**-23)])
+    probs[:, 89_062] = torch.stack([noise[89_062], noise[89_062] * (1 + 2.0**-22)])
     assert ao.sample_from_probs(probs, [69, 69], 0).tolist() == [0, 89_062]
 
 
 @pytest.mark.parametrize("vocabulary", [5, 1000, ROUND + 7])
 def test_of_equal_scores_the_first_wins(backend, vocabulary):
     """Weights equal to the noise give every token a score of 1."""
-    probs = oracle.noise((1, vocabulary), 7)
+    probs = oracle.fine_noise((1, vocabulary), 7)
     probs[0, :3] = 0
     assert ao.sample_from_probs(probs, [7], 0).item() == 3
 
@@ -97,6 +98,7 @@ def test_tokens_are_the_definitions(backend, dtype):
 
 def test_a_row_above_the_piece_limit(backend, monkeypatch):
     monkeypatch.setattr(stream, "piece_limit", lambda dtype: 2**10)
+    monkeypatch.setattr(plain_route, "piece_limit", stream.piece_limit)
     probs = torch.rand(8, 2**11)
     noise = [torch.cat([oracle.noise((2**10,), seed, 12 + extra) for extra in (4, 8)]) for seed in range(8)]
     assert_same(ao.sample_from_probs(probs, range(8), 1), (probs / torch.stack(noise)).argmax(-1))
@@ -278,6 +280,9 @@ def test_a_bad_row_is_named(backend, dtype, column):
         ({"temperature": -0.1}, "temperature must be finite and at least 0, got -0.1"),
         ({"temperature": [1, math.nan]}, "temperature must be .* got nan in row 1"),
         ({"temperature": math.inf}, "temperature must be finite"),
+        ({"temperature": 1e39}, "temperature must be finite"),
+        ({"top_p": 1e-50}, "top_p must be in .*, in float32 too, got 1e-50"),
+        ({"top_p": [1, 1e-50]}, "top_p must be in .* in row 1"),
         ({"top_k": -1}, "top_k must be at least 1, or 0 or None"),
         ({"top_k": 2.5}, "top_k must be an integer"),
         ({"top_p": 0}, r"top_p must be in \(0, 1\]"),

@@ -13,10 +13,13 @@ from oracle import LANES, ROUND, VECTORS
 from scipy import stats
 
 import torch_ascend_ops as ao
-from torch_ascend_ops import philox, stream
-from torch_ascend_ops.backends import reference
-from torch_ascend_ops.backends.fill import fill
-from torch_ascend_ops.box import Box, Shard
+from torch_ascend_ops.definition import fill as in_torch
+from torch_ascend_ops.definition import philox, stream
+from torch_ascend_ops.definition.box import Box, Shard
+from torch_ascend_ops.definition.distributions import NOISE
+from torch_ascend_ops.key import Key
+from torch_ascend_ops.routes import base
+from torch_ascend_ops.routes.choice import route_for
 
 SMALL = [case for case in VECTORS["exponential"] if "sha256" in case]
 LARGE = [case for case in VECTORS["exponential"] if "sha256" not in case]
@@ -29,6 +32,11 @@ RANDOM123 = [
         (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1),
     ),
 ]
+
+
+def fill(x, seed, offset, shard):
+    key = Key.of_ints("test", seed, offset)
+    route_for("test", base.Job.of_fill(NOISE, key, shard), x.device).fill(x, NOISE, key, shard)
 
 
 def draw(case):
@@ -46,8 +54,8 @@ def digest(x):
 def test_philox_gives_the_random123_answers(counter, key, words):
     assert philox.philox(counter, key) == words
     assert oracle.philox(counter, key) == words
-    in_torch = philox.TensorPhilox(key, 3, torch.device("cpu"))(counter[0] + (counter[1] << 32), *counter[2:])
-    assert [word.tolist() for word in in_torch] == [[word] * 3 for word in words]
+    tensors = philox.TensorPhilox(key, 3, torch.device("cpu"))(counter[0] + (counter[1] << 32), *counter[2:])
+    assert [word.tolist() for word in tensors] == [[word] * 3 for word in words]
 
 
 @pytest.mark.parametrize("case", SMALL, ids=lambda case: case["note"])
@@ -73,7 +81,7 @@ def test_pieces_are_filled_alike_by_every_backend(backend, monkeypatch):
     monkeypatch.setattr(stream, "piece_limit", lambda dtype: ROUND)
     sizes = [3 * ROUND // 4 + extra for extra in (0, 1, 1, 1)]
     x = torch.empty(sum(sizes))
-    fill(x, stream.Stream(3, 8), Shard.whole(len(x)))
+    fill(x, 3, 8, Shard.whole(len(x)))
     assert_same(x, torch.cat([oracle.noise((size,), 3, 8 + 16 + 4 * i) for i, size in enumerate(sizes)]))
 
 
@@ -127,8 +135,16 @@ def test_any_block_of_a_tensor_can_be_filled_alone(backend, block, dtype, thread
     whole, starts, shape = block
     index = np.ravel_multi_index(np.ix_(*(range(start, start + size) for start, size in zip(starts, shape))), whole)
     x, total = torch.empty(shape, dtype=dtype), int(np.prod(whole))
-    fill(x, stream.Stream(9, 12), Shard(Box.within(whole, starts, shape), total))
+    fill(x, 9, 12, Shard(Box.within(whole, starts, shape), total))
     assert_same(x.flatten(), oracle.noise_of_large(index, total, 9, 12, dtype=dtype))
+
+
+@pytest.mark.parametrize("slab", [1, 7, 40, 100])
+def test_a_strided_tensor_is_filled_a_slab_at_a_time(backend, monkeypatch, slab):
+    monkeypatch.setattr(base, "_SLAB", slab)
+    x = torch.empty(9, 5, 3).permute(2, 1, 0)
+    fill(x, 9, 12, Shard(Box.within((4, 5, 20), (1, 0, 6), x.shape), 400))
+    assert_same(x, oracle.noise((4, 5, 20), 9, 12)[1:, :, 6:15])
 
 
 @given(block=blocks(), data=st.data())
@@ -145,7 +161,7 @@ def test_a_range_of_a_box_splits_into_boxes(block, data):
 def test_the_torch_implementation_takes_tensors_as_an_npu_does(hidden, effective):
     """A GPU keeps its seed and offset in tensors, unchecked."""
     x = torch.empty(LANES + 5)
-    reference.fill(x, stream.Stream(torch.tensor([-7]), 4, torch.tensor([hidden - 4])), None)
+    in_torch.fill(x, NOISE, Key("test", torch.tensor([-7]), 0, torch.tensor([hidden - 4]), 4), None)
     assert_same(x, oracle.noise(x.shape, -7, effective))
 
 

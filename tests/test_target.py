@@ -76,12 +76,12 @@ def test_a_target_set_inside_compiled_code_is_not_traced_away():
 def test_the_environment_sets_the_defaults():
     program = """
 try:
-    from torch_ascend_ops import backends, chips
-    print(chips.target_chip().family, backends.choice.is_native())
+    from torch_ascend_ops import chips, routes
+    print(chips.target_chip().family, routes.choice.backend())
 except RuntimeError as error:
     print(error)
 """
     chosen = {"TORCH_ASCEND_OPS_TARGET": "ascend310p3", "TORCH_ASCEND_OPS_BACKEND": "TORCH"}
-    assert python("-c", program, env=os.environ | chosen) == "310P False\n"
+    assert python("-c", program, env=os.environ | chosen) == "310P torch\n"
     mistyped = python("-c", program, env=os.environ | {"TORCH_ASCEND_OPS_TARGET": "31OP"})
     assert mistyped.startswith("TORCH_ASCEND_OPS_TARGET: unknown chip name '31OP'")

@@ -11,10 +11,11 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.utils import run_and_get_code
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
+from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.ops import OPS
+from torch_ascend_ops.ops.info import OPS
 
 op = torch.ops.ascend.stateless_exponential_
 
@@ -39,16 +40,30 @@ class EveryOp(torch.nn.Module):
         )
 
 
+class OurCalls(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if getattr(function, "namespace", None) == "ascend":
+            self.calls.append((function, args, kwargs))
+        return function(*args, **kwargs or {})
+
+
 @pytest.mark.parametrize("info", OPS, ids=lambda info: info.name)
 def test_opcheck(info):
-    for arguments in info.samples(torch.device("cpu")):
-        if info.name == "stateless_exponential_":
-            arguments[0].zero_()
-        torch.library.opcheck(info.op, arguments)
+    with OurCalls() as ours:
+        for arguments in info.samples(torch.device("cpu")):
+            info.function(*arguments)
+    assert ours.calls
+    for call in ours.calls[:3]:
+        torch.library.opcheck(*call)
 
 
 def test_opcheck_of_the_other_overloads():
     ascend, x = torch.ops.ascend, torch.rand(2, 3)
+    torch.library.opcheck(op.default, (x.t(), state(1), state(8), 4, 0.3))
     torch.library.opcheck(ascend.stateless_exponential.default, ([2, 3], state(1), state(0)), {"dtype": torch.float16})
     torch.library.opcheck(ascend.stack.default, ([x.clone().requires_grad_(), x.double().requires_grad_()], 1))
     torch.library.opcheck(ascend.stack.out, ([x, x], 1), {"out": torch.zeros(2, 2, 3, dtype=torch.float64)})
@@ -77,7 +92,7 @@ def test_inductor_fills_an_input_in_place():
     )
     assert result is x
     assert_same(x, oracle.noise((4, 5), 1))
-    assert "_fill_exponential" in code and "empty_strided_cpu(" not in code and "cpp_fused" not in code
+    assert "ascend._draw" in code and "empty_strided_cpu(" not in code and "cpp_fused" not in code
 
 
 def test_inductor_fills_views():

@@ -48,7 +48,7 @@ def all_key_bits_but(*names: str) -> int:
 keys_of_tensor = _find("_C._dispatch_keys")
 keys_of_thread = _find("_C._dispatch_tls_local_include_set")
 is_profiling = _find("_C._autograd._profiler_enabled")
-impl_address = _find("Tensor._cdata")  # a descriptor
+impl_address = _find("Tensor._cdata.__get__")
 
 _set_strategy = _find("_C._dynamo.eval_frame.set_code_exec_strategy")
 _strategy = _find("_C._dynamo.eval_frame._FrameExecStrategy")

@@ -82,7 +82,7 @@ def _check_all_equal(op: str, name: str, what: str, values: Sequence[object], co
 
 
 def _padded(shapes: list[list[int]]) -> list[list[int]]:
-    rank = max(map(len, shapes), default=0)
+    rank = max([0, *map(len, shapes)])
     return [[1] * (rank - len(shape)) + shape for shape in shapes]
 
 

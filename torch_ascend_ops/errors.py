@@ -21,6 +21,9 @@ _STATUS_NAMES = {
     561107: "ACLNN_ERR_INNER_OPP_PATH_NOT_FOUND",
     PACKAGE_NOT_FOUND: "ACLNN_ERR_INNER_OPP_KERNEL_PKG_NOT_FOUND",
 }
+_IN_A_TRACEBACK = re.compile(
+    r"^torch_ascend_ops\.errors\.\w+: (\w+): (.*?) \[[\w ]+ (-?\d+)\](?: \[F(\w+)\])?$", re.DOTALL | re.MULTILINE
+)
 
 
 class AscendError(RuntimeError):
@@ -30,10 +33,9 @@ class AscendError(RuntimeError):
 
     def __init__(self, op: str, problem: str | None = None) -> None:
         """A DataLoader passes one argument, its worker's traceback, and the attributes are read from that."""
-        super().__init__(*([op] if problem is None else [op, problem]))
+        # No super().__init__, which torch.compile cannot trace. The arguments have been stored already.
         self.op, self.problem = op, problem or ""
-        pattern = rf"\.{type(self).__name__}: (\w+): (.*?) \[[\w ]+ (-?\d+)\](?: \[F(\w+)\])?$"
-        if problem is None and (found := re.findall(pattern, op, re.DOTALL | re.MULTILINE)):
+        if problem is None and (found := _IN_A_TRACEBACK.findall(op)):
             self.op, self.problem, status, code = found[-1]
             self.status = int(status)
             if code:

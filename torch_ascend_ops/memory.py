@@ -62,7 +62,7 @@ class Region(NamedTuple):
     @classmethod
     def of(cls, tensor: Tensor) -> "Region":
         size = tensor.itemsize
-        address = tensor.untyped_storage().data_ptr() + tensor.storage_offset() * size
+        address = tensor.untyped_storage().data_ptr() + int(tensor.storage_offset()) * size
         return cls(address, tensor.shape, [stride * size for stride in tensor.stride()], size)
 
     def resized(self, shape: Sequence[int]) -> "Region":

@@ -1,7 +1,239 @@
+// Each shortcut serves only calls that Python would accept, and declines the rest with nothing written. So every
+// error comes from Python. tests/test_shortcuts.py holds the two to each other.
 #include "shortcuts.h"
 
-namespace ascend {
+#include "float_mode.h"
+#include "run.h"
+#include "torch_state.h"
 
-void bind_shortcuts(pybind11::module_&) {}
+namespace ascend {
+namespace {
+
+constexpr int64_t kMaxRank = 8, kOnePiece = 1 << 29, kMaxLogits = 1 << 24;
+constexpr int64_t kInt64Max = std::numeric_limits<int64_t>::max();
+
+const Torch* torch = nullptr;  // null declines every call. Never freed, because Python may have gone by then.
+
+std::optional<int64_t> int64_of(py::handle value) {
+  if (!PyLong_CheckExact(value.ptr())) return std::nullopt;
+  int overflow;
+  const int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+  return overflow ? std::nullopt : std::optional(number);
+}
+
+// From -2^63 to 2^64 - 1.
+std::optional<int64_t> bits_of(py::handle value) {
+  if (const auto number = int64_of(value); number || !PyLong_CheckExact(value.ptr())) return number;
+  const uint64_t bits = PyLong_AsUnsignedLongLong(value.ptr());
+  if (!PyErr_Occurred()) return bits;
+  PyErr_Clear();
+  return std::nullopt;
+}
+
+std::optional<double> real_of(py::handle value) {
+  if (PyFloat_CheckExact(value.ptr())) return PyFloat_AS_DOUBLE(value.ptr());
+  const auto number = int64_of(value);
+  return number && *number == int32_t(*number) ? std::optional<double>(*number) : std::nullopt;
+}
+
+// An op's seed or offset.
+std::optional<TensorView> key_tensor(py::handle tensor) {
+  const auto view = torch->view(tensor);
+  return view && view->scalar_type == kLong && view->rank == 1 && view->numel == 1 ? view : std::nullopt;
+}
+
+std::optional<int64_t> value_of(const std::optional<TensorView>& key) {
+  return key && key->is_cpu() ? std::optional(*reinterpret_cast<int64_t*>(key->data)) : std::nullopt;
+}
+
+std::optional<TensorView> fillable(py::handle x) {
+  if (!torch->is_simply_writable(x)) return std::nullopt;
+  const auto view = torch->view(x);
+  const bool fits = view && view->float_dtype() && view->rank <= kMaxRank && view->numel <= kOnePiece;
+  return fits && view->is_contiguous() ? view : std::nullopt;
+}
+
+// The caller has checked `reals` with the distribution's own function.
+bool fill_with(py::handle x, int distribution, const py::tuple& reals, std::optional<int64_t> seed,
+               std::optional<int64_t> offset) {
+  const Kernels& kernels = current_kernels();
+  if (!seed || !offset || *offset < 0 || *offset % 4 || distribution < 0 ||
+      distribution >= kernels.distribution_count || int(reals.size()) != kernels.distributions[distribution].reals ||
+      !torch->is_native()) {
+    return false;
+  }
+  Draw draw{distribution, {}, {}};
+  for (size_t i = 0; i < reals.size(); ++i) {
+    const auto real = real_of(PyTuple_GET_ITEM(reals.ptr(), i));
+    if (!real) return false;
+    draw.reals[i] = *real;
+  }
+  const auto out = fillable(x);
+  if (!out || !out->is_cpu()) return false;
+  draw.dtype = *out->float_dtype();
+  run_fill(kernels, out->data, draw, *seed, *offset, out->numel);
+  call(torch->increment_version, x);
+  return true;
+}
+
+// For a public function, whose seed and offset are ints or tensors.
+bool fill(py::handle x, int distribution, const py::tuple& reals, py::handle seed, py::handle offset) {
+  if (!torch || !torch->is_unwatched(x)) return false;
+  const auto read = [](py::handle value, std::optional<int64_t> number) {
+    return number || !torch->is_ordinary(value) ? number : value_of(key_tensor(value));
+  };
+  return fill_with(x, distribution, reals, read(seed, bits_of(seed)), read(offset, int64_of(offset)));
+}
+
+// For an op, where the dispatcher has summed up the tensors and the thread in `keys`.
+bool fill_in_op(py::handle keys, py::handle x, int distribution, const py::tuple& reals, py::handle seed,
+                py::handle offset_tensor, py::handle offset) {
+  if (!torch || !torch->is_eager(keys)) return false;
+  const auto base = value_of(key_tensor(offset_tensor)), extra = int64_of(offset);
+  int64_t total;
+  if (!base || !extra || __builtin_add_overflow(*base, *extra, &total)) return false;
+  return fill_with(x, distribution, reals, value_of(key_tensor(seed)), total);
+}
+
+// Whether an op's arguments are all on one device and need no more checks, but for their memory format.
+bool is_plain_device_fill(py::handle keys, py::handle x, py::handle seed, py::handle offset_tensor, py::handle offset) {
+  if (!torch || !torch->is_eager(keys) || int64_of(offset).value_or(1) % 4) return false;
+  const auto out = fillable(x);
+  if (!out || out->is_cpu()) return false;
+  const auto is_beside_out = [&](const std::optional<TensorView>& key) {
+    return key && key->device_type == out->device_type && key->device_index == out->device_index;
+  };
+  return is_beside_out(key_tensor(seed)) && is_beside_out(key_tensor(offset_tensor));
+}
+
+py::object fold_ints(py::handle seed, const py::tuple& ids) {
+  auto result = bits_of(seed);
+  if (!result || !torch || !torch->is_native()) return py::none();
+  for (const py::handle each : ids) {
+    const auto id = bits_of(each);
+    if (!id) return py::none();
+    result = fold_in(*result, *id);
+  }
+  return py::int_(uint64_t(*result));
+}
+
+// A sampler's argument, as a value for each row: from one number if `may_spread`, a list, a tuple or a tensor.
+template <class T, class Parse, class Allowed>
+bool read_rows(py::handle value, bool may_spread, Parse parse, Allowed allowed, std::vector<T>& rows) {
+  if (PyList_CheckExact(value.ptr()) || PyTuple_CheckExact(value.ptr())) {
+    if (size_t(PySequence_Fast_GET_SIZE(value.ptr())) != rows.size()) return false;
+    for (size_t row = 0; row < rows.size(); ++row) {
+      const auto number = parse(PySequence_Fast_GET_ITEM(value.ptr(), row));
+      if (!number) return false;
+      rows[row] = *number;
+    }
+  } else if (const auto number = parse(value)) {
+    if (!may_spread) return false;
+    std::fill(rows.begin(), rows.end(), *number);
+  } else {
+    const auto view = torch->is_ordinary(value) ? torch->view(value) : std::nullopt;
+    if (!view || !view->is_cpu() || view->scalar_type != (std::is_integral_v<T> ? kLong : kFloat) || view->rank != 1 ||
+        size_t(view->numel) != rows.size()) {
+      return false;
+    }
+    for (size_t row = 0; row < rows.size(); ++row) rows[row] = reinterpret_cast<T*>(view->data)[row * view->strides[0]];
+  }
+  return std::all_of(rows.begin(), rows.end(), allowed);
+}
+
+// The rows of a sampler's input, with their keys.
+struct Batch {
+  Matrix matrix;
+  std::vector<int64_t> seeds, positions;
+  int64_t increment;
+
+  bool read(py::handle tensor, py::handle typed_seeds, py::handle typed_positions) {
+    if (!torch || !torch->is_unwatched(tensor) || !torch->is_native()) return false;
+    const auto view = torch->view(tensor);
+    if (!view || !view->is_cpu() || !view->float_dtype() || view->rank != 2 || view->sizes[1] > kMaxLogits)
+      return false;
+    // The seeds' length is checked first, so that an expanded tensor allocates nothing here.
+    if (PyObject_Size(typed_seeds.ptr()) != view->sizes[0]) return PyErr_Clear(), false;
+    matrix = {view->data, *view->float_dtype(), view->sizes[1], view->strides[0], view->strides[1]};
+    increment = 4 * ((matrix.columns + kRound - 1) / kRound);
+    seeds.resize(view->sizes[0]);
+    positions.resize(seeds.size());
+    const auto in_range = [last = kInt64Max / increment](int64_t position) {
+      return position >= 0 && position <= last;
+    };
+    return read_rows(
+               typed_seeds, false, bits_of, [](int64_t) { return true; }, seeds) &&
+           read_rows(typed_positions, true, int64_of, in_range, positions);
+  }
+
+  RowStreams streams() const { return {seeds.data(), positions.data(), uint64_t(increment)}; }
+
+  // `race(tickets)` runs the kernel. None if a row has no token.
+  template <class Race>
+  py::object tokens(Race race) const {
+    std::vector<int64_t> tickets(seeds.size());
+    race(tickets.data());
+    for (int64_t& ticket : tickets) {
+      if (ticket == kNoTicket || ticket == kInvalidTicket) return py::none();
+      ticket = kTokenMask - (ticket & kTokenMask);
+    }
+    py::object result = call(torch->new_tokens, py::int_(tickets.size()));
+    std::copy(tickets.begin(), tickets.end(), reinterpret_cast<int64_t*>(torch->view(result).value().data));
+    return result;
+  }
+};
+
+py::object sample_probs(py::handle probs, py::handle seeds, py::handle positions) {
+  Batch batch;
+  if (!batch.read(probs, seeds, positions)) return py::none();
+  return batch.tokens([&](int64_t* tickets) {
+    const ProbsJob job{batch.matrix, batch.streams(), 0, 0, 0, batch.matrix.columns, tickets};
+    run_sample_probs(current_kernels(), job, batch.seeds.size());
+  });
+}
+
+// A setting in float32, where None means `neutral`. A number must be within [0, most] before it is rounded.
+auto setting_parser(float neutral, double most) {
+  return [=](py::handle value) -> std::optional<float> {
+    const auto real = value.is_none() ? neutral : real_of(value);
+    return real && *real >= 0 && *real <= most ? std::optional(to_float32(*real)) : std::nullopt;
+  };
+}
+
+py::object sample_logits(py::handle logits, py::handle seeds, py::handle positions, py::handle typed_temperature,
+                         py::handle typed_top_k, py::handle typed_top_p) {
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  const StandardFloats standard;
+  Batch batch;
+  if (!batch.read(logits, seeds, positions)) return py::none();
+  const size_t rows = batch.seeds.size();
+  std::vector<float> temperature(rows), top_p(rows);
+  std::vector<int64_t> top_k(rows);
+  const auto count_of = [](py::handle value) { return value.is_none() ? 0 : int64_of(value); };
+  if (!read_rows(
+          typed_temperature, true, setting_parser(1, kLargest), [](float t) { return t >= 0 && t <= kLargest; },
+          temperature) ||
+      !read_rows(
+          typed_top_k, true, count_of, [](int64_t k) { return k >= 0; }, top_k) ||
+      !read_rows(typed_top_p, true, setting_parser(1, 1), [](float p) { return p > 0 && p <= 1; }, top_p)) {
+    return py::none();
+  }
+  return batch.tokens([&](int64_t* tickets) {
+    const LogitsJob job{batch.matrix, batch.streams(), temperature.data(), top_k.data(), top_p.data(), tickets};
+    run_sample_logits(current_kernels(), job, rows);
+  });
+}
+
+}  // namespace
+
+void bind_shortcuts(py::module_& module) {
+  module.def("enable_shortcuts", [](const py::object& means) { torch = means.is_none() ? nullptr : new Torch(means); });
+  module.def("try_fill", fill);
+  module.def("try_fill_in_op", fill_in_op);
+  module.def("is_plain_device_fill", is_plain_device_fill);
+  module.def("try_fold_in", fold_ints);
+  module.def("try_sample_probs", sample_probs);
+  module.def("try_sample_logits", sample_logits);
+}
 
 }  // namespace ascend

@@ -71,13 +71,13 @@ class Settings(NamedTuple):
         return [(setting, value) for setting, value in zip(SETTINGS, self) if isinstance(value, Tensor)]
 
     def mapped(self, function: Callable[[SamplerSetting, Tensor], Tensor]) -> "Settings":
-        return self._replace(**{setting.name: function(setting, value) for setting, value in self.tensors()})  # type: ignore[arg-type]
+        return self._replace(**{setting.name: function(setting, value) for setting, value in self.tensors()})
 
     def check(self, op: str) -> None:
         """What the host can see. A route gives the token -1 for a bad value on a device."""
         for setting, value in zip(SETTINGS, self):
             if not isinstance(value, Tensor):
-                setting.check_number(op, value)  # type: ignore[arg-type]
+                setting.check_number(op, value)
             elif value.is_cpu:
                 for row, number in enumerate(value.tolist()):
                     setting.check_number(op, number, f" in row {row}")
@@ -94,6 +94,6 @@ class Settings(NamedTuple):
             if isinstance(value, Tensor)
             else None
             if value == setting.neutral and setting.name != "temperature"
-            else torch.full((rows,), value, dtype=setting.dtype, device=device)  # type: ignore[call-overload]
+            else torch.full((rows,), value, dtype=setting.dtype, device=device)
             for setting, value in zip(SETTINGS, self)
         ]

@@ -58,10 +58,14 @@ def exp_exactly(exponents: Tensor) -> Tensor:
     return torch.where(kept, series.mul_(power), 0.0)
 
 
+def halving_for(temperature: Tensor) -> Tensor:
+    """Halving is exact, and keeps logits' differences from overflowing where the temperature would bring them back."""
+    return torch.where(temperature >= HALVING_TEMPERATURE, 0.5, torch.ones_like(temperature))
+
+
 def kept_weights(logits: Tensor, temperature: Tensor, top_k: Tensor | None, top_p: Tensor | None) -> Tensor:
     """The weights of float32 logits, with 0 for the tokens that top-k and then top-p remove. Settings are [B, 1]."""
-    # Halving is exact, and keeps finite logits from overflowing where so high a temperature would bring them back.
-    half = torch.where(temperature >= HALVING_TEMPERATURE, 0.5, torch.ones_like(temperature))
+    half = halving_for(temperature)
     weights = exp_exactly((logits * half - logits.amax(-1, keepdim=True) * half) / (temperature * half))
     if top_k is None and top_p is None:
         return weights

@@ -11,6 +11,7 @@ from ..arguments import floats_tensor, is_symbolic, shown
 from ..definition.box import Shard
 from ..definition.distributions import DISTRIBUTIONS, Distribution, Draw
 from ..errors import InvalidArgumentError
+from ..formats import check_format
 from ..key import KEY_SCHEMA, Key
 from ..library import Keys, composite, is_eager, kernel, returns_nothing, sample_of
 from ..routes.base import FILLS, Job
@@ -47,6 +48,14 @@ def _examine(
 
 def _run(x: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
     route_for(key.op, Job.of_fill(draw, key, shard), x.device).fill(x, draw, key, shard)
+
+
+def fill_on_device(x: Tensor, draw: Draw, key: Key) -> Tensor:
+    """After `is_plain_device_fill`, which stands for all other checks."""
+    check_format(key.op, "self", x)
+    _run(x, draw, key, None)
+    torch.autograd.graph.increment_version(x)
+    return x
 
 
 @kernel(f"_draw(Tensor(a!) x, {_SCHEMA}, {sharding.LAYOUT_SCHEMA}) -> ()", returns_nothing)

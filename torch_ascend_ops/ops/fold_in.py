@@ -5,6 +5,7 @@ from typing import Any, SupportsIndex, overload
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .. import checks, sharding
 from ..arguments import IntOrTensor, as_bits, as_int64_tensor, as_traced, is_many, is_symbolic, shown, signed
@@ -13,6 +14,7 @@ from ..errors import InvalidArgumentError
 from ..library import LIBRARY, Keys, batch_first, composite, kernel
 from ..routes.base import Job, Kind
 from ..routes.choice import route_for
+from ..routes.shortcuts import try_fold_in
 from ..transfers import upload
 from .contract import check_memory
 from .info import OPS, Call, OpInfo
@@ -107,6 +109,8 @@ def fold_in(seed: IntOrTensor, *ids: IntOrTensor) -> int | Tensor:
 
     Ints give an int from 0 to 2**64 - 1. Tensors and lists broadcast, and give an int64 tensor.
     """
+    if not is_dynamo_compiling() and (folded := try_fold_in(seed, ids)) is not None:
+        return folded
     result = _as_operand("seed", seed)
     for each in ids:
         identifier = _as_operand("each id", each)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .. import sharding
 from ..arguments import check_tensor
@@ -13,6 +14,7 @@ from ..definition.stream import DTYPES
 from ..library import Keys, composite, kernel
 from ..routes.base import Job, Kind
 from ..routes.choice import route_for
+from ..routes.shortcuts import try_sample_logits
 from . import rows, samples
 from .contract import check_memory
 from .info import OPS, OpInfo
@@ -70,9 +72,12 @@ def sample_from_logits(
 
     Each setting is one number, or one value for each row.
     """
+    settings = temperature, top_k, top_p
+    if not is_dynamo_compiling() and (tokens := try_sample_logits(logits, seeds, positions, *settings)) is not None:
+        return tokens
     check_tensor(OP, "logits", logits)
     keys = rows.as_seeds(OP, seeds), rows.as_positions(OP, positions, logits)
-    return sample_logits(logits, *keys, *rows.as_settings(OP, logits, temperature, top_k, top_p))
+    return sample_logits(logits, *keys, *rows.as_settings(OP, logits, *settings))
 
 
 def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .. import sharding
 from ..arguments import check_tensor, shown
@@ -14,6 +15,7 @@ from ..errors import InvalidArgumentError
 from ..library import Keys, composite, kernel
 from ..routes.base import Job, Kind
 from ..routes.choice import route_for
+from ..routes.shortcuts import try_sample_probs
 from . import rows, samples
 from .contract import check_memory
 from .info import OPS, OpInfo
@@ -82,6 +84,8 @@ def sample_from_probs(probs: Tensor, seeds: rows.Ints, positions: rows.Ints) -> 
 
     The weights need not sum to 1. A bad row raises on a CPU, and gives -1 on any other device.
     """
+    if not is_dynamo_compiling() and (tokens := try_sample_probs(probs, seeds, positions)) is not None:
+        return tokens
     check_tensor(OP, "probs", probs)
     return _sample_from_probs(probs, rows.as_seeds(OP, seeds), rows.as_positions(OP, positions, probs))
 

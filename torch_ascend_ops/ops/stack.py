@@ -8,6 +8,7 @@ from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor
+from torch.overrides import has_torch_function
 
 from .. import _torch, checks, sharding
 from ..arguments import as_int, check_tensor, shown
@@ -225,7 +226,12 @@ def stack(tensors: Iterable[Tensor], dim: SupportsIndex = 0, *, out: Tensor | No
     tensors, dim = list(tensors), as_int(OP, "dim", dim)
     # Passing a long list through the dispatcher takes as long as stacking it.
     on_cpu = not torch.compiler.is_compiling() and tensors and type(tensors[0]) is Tensor and tensors[0].is_cpu
-    if out is None and on_cpu and (result := _stack_quickly(tensors, dim)) is not None:
+    if (
+        out is None
+        and on_cpu
+        and not has_torch_function(tensors[:1])
+        and (result := _stack_quickly(tensors, dim)) is not None
+    ):
         return result
     for tensor in tensors:
         check_tensor(OP, "each of tensors", tensor)

@@ -94,7 +94,7 @@ class NativeCpu(PlainTorch):
         seeds, positions, temperature, top_k, top_p = (
             0 if each is None else _address(keys.op, each, [dtype], len(logits)) for each, dtype in zip(held, dtypes)
         )
-        tickets = torch.empty_like(held[0])
+        tickets = logits.new_empty(len(logits), dtype=torch.int64)
         _cpu.current_kernels().sample_logits(
             _matrix(keys.op, logits), seeds, positions, keys.increment, temperature, top_k, top_p, tickets.data_ptr()
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -111,7 +112,8 @@ class PlainTorch(Route):
 
         def tickets(rows: slice) -> Tensor:
             noise = self.fine_rows(each[rows], Shard.whole(logits.shape[1]), device)
-            return sampling.logits_tickets(logits[rows], noise, *(one if one is None else one[rows] for one in per_row))
+            ours: list[Any] = [values if values is None else values[rows] for values in per_row]
+            return sampling.logits_tickets(logits[rows], noise, *ours)
 
         return void_bad_rows(_in_batches(logits, tickets), keys, settings)
 

@@ -1,0 +1,37 @@
+"""Scratch memory does not grow with the tensor."""
+
+import sys
+
+import pytest
+from helpers import python
+
+# Not ru_maxrss, which a process inherits from its parent, and which never falls.
+PROGRAM = """
+import pathlib, re, torch, torch_ascend_ops as ao
+def megabytes(field):
+    return int(re.search(field + r":\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) / 1024
+def growth(name, call):
+    pathlib.Path("/proc/self/clear_refs").write_text("5")
+    before = megabytes("VmRSS")
+    call()
+    print(name, megabytes("VmHWM") - before)
+torch.set_num_threads(1)
+x = torch.ones(256, 151_936)
+ao.sample_from_probs(ao.stateless_exponential((2, 20_000), 0), [0, 1], 0)
+growth("copy", x.clone)
+growth("native", lambda: ao.stateless_exponential_(x, 1))
+growth("native", lambda: ao.sample_from_probs(x, range(256), 0))
+growth("native", lambda: ao.sample_from_probs(x.view(-1, 256).t(), range(256), 0))
+growth("other", lambda: ao.stateless_exponential_(x.t(), 1))
+with ao.use_backend("torch"):
+    growth("other", lambda: ao.stateless_exponential_(x, 1))
+    growth("other", lambda: ao.sample_from_probs(x, range(256), 0))
+"""
+MEGABYTES = {"copy": (140, 160), "native": (0, 4), "other": (0, 64)}  # the copy shows that a leak would be seen
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak of memory is read from Linux's /proc")
+def test_memory_does_not_grow_with_the_tensor():
+    measured = [line.split() for line in python("-c", PROGRAM).splitlines()]
+    assert {name for name, _ in measured} == set(MEGABYTES)
+    assert [row for row in measured if not MEGABYTES[row[0]][0] - 1 <= float(row[1]) < MEGABYTES[row[0]][1]] == []
