@@ -7,7 +7,11 @@
 #include "rounds.h"
 #include "distributions.h"
 #include "fine_noise.h"
+#include "row.h"
 #include "race.h"
+#include "probs.h"
+#include "softmax.h"
+#include "selection.h"
 #include "logits.h"
 // clang-format on
 

@@ -14,9 +14,7 @@ struct Exponential {
     if constexpr (sizeof *out == 2) {
       for (int v = 0; v < count; ++v) store(out + v * kWidth, to_16_bits<Format>(parts[v], scale));
     } else {
-      ExactLog logs[kTileVectors];
-      for (int v = 0; v < count; ++v) logs[v] = ExactLog::start(parts[v]);
-      for (int v = 0; v < count; ++v) store(out + v * kWidth, logs[v].finish() * scale);
+      scaled_logs(parts, count, scale, out);
     }
   }
 
@@ -27,7 +25,7 @@ struct Exponential {
     const F32 rough = rough_log(parts) * scale;
     const U32 distance = ((U32)rough + (kMidpoint + kRoughLogSteps)) & (2 * kMidpoint - 1);
     const Mask unsure = less((I32)distance, splat<I32>(2 * kRoughLogSteps + 1)) | Format::rounds_elsewhere(rough);
-    return Format::pack(__builtin_expect(unsure != 0, 0) ? ExactLog::start(parts).finish() * scale : rough);
+    return Format::pack(__builtin_expect(unsure != 0, 0) ? exact_log(parts) * scale : rough);
   }
 
   float scale;

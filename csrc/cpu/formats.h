@@ -27,13 +27,3 @@ struct BFloat16 {
   ((dtype) == DType::kFloat32   ? function<Float32>(__VA_ARGS__) \
    : (dtype) == DType::kFloat16 ? function<Float16>(__VA_ARGS__) \
                                 : function<BFloat16>(__VA_ARGS__))
-
-// Reads `count` elements, fewer than a vector holds perhaps, and sets the other lanes to `padding`.
-template <class Format>
-inline F32 read_strided(const typename Format::Element* first, int64_t stride, int64_t count, float padding) {
-  if (stride == 1 && count >= kWidth) return Format::read(first);
-  typename Format::Element elements[kWidth] = {};
-  const int32_t present = std::clamp<int64_t>(count, 0, kWidth);
-  for (int i = 0; i < present; ++i) elements[i] = first[i * stride];
-  return (I32)lane_numbers() < present ? Format::read(elements) : splat<F32>(padding);
-}

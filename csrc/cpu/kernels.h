@@ -8,7 +8,6 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <limits>
 #include <memory>
 #include <vector>
@@ -24,6 +23,8 @@ constexpr uint32_t kMultiplier0 = 0xD2511F53, kMultiplier1 = 0xCD9E8D57;
 constexpr uint32_t kKeyStep0 = 0x9E3779B9, kKeyStep1 = 0xBB67AE85;
 
 enum class DType : int { kFloat32, kFloat16, kBFloat16 };
+
+constexpr int64_t item_size(DType dtype) { return dtype == DType::kFloat32 ? 4 : 2; }
 
 // What words become.
 struct Draw {

@@ -1,187 +1,187 @@
 // Temperature, top-k and top-p, then the race. definition/sampling.py is the definition.
+//
+// Tokens rank by logit, and of equal logits the earlier ranks higher. Every filter keeps the highest ranks, so all that
+// it does is move an edge up. No weight is stored, and most are never computed.
 
-constexpr float kLowestExponent = -87.0f;  // e^-87 is still a normal float32
+constexpr float kLowestFinite = std::numeric_limits<float>::lowest();
 
-// e^x for x <= 0, in the same unfused float32 steps as `exp_exactly` in definition/sampling.py.
-inline F32 exp_exactly(F32 exponent) {
-  constexpr float kSeries[] = {0x1.6d117cp-10f, 0x1.120be2p-7f, 0x1.555518p-5f, 0x1.5554dcp-3f, 0.5f, 1.0f, 1.0f};
-  const F32 x = maximum(exponent, splat<F32>(kLowestExponent));
-  const F32 n = (x * 0x1.715476p+0f + 0x1.8p23f) - 0x1.8p23f;
-  const F32 r = (x - n * 0x1.63p-1f) + n * 0x1.bd0106p-13f;
-  F32 sum = splat<F32>(kSeries[0]);
-#pragma GCC unroll 8
-  for (int i = 1; i < 7; ++i) sum = sum * r + kSeries[i];
-  const F32 power = (F32)((__builtin_convertvector(n, I32) + 127) << 23);
-  return exponent >= kLowestExponent ? sum * power : F32{};
+// For a finite number or -inf. Adding 0 turns -0 into 0.
+inline float next_above(float value) {
+  value += 0.0f;
+  const int32_t bits = in_order(in_order(load<int32_t>(&value)) + 1);
+  return load<float>(&bits);
 }
 
-// The sum of floor(weight * 2^38) over weights of at most 1. Integers add up the same in any order.
-class Mass {
+// The lowest rank that is kept.
+class Edge {
  public:
-  void add(F32 weights) {
-    const F32 scaled = weights * 0x1p19f;
-    const I32 high = __builtin_convertvector(scaled, I32);
-    high_ += high;
-    low_ += __builtin_convertvector((scaled - __builtin_convertvector(high, F32)) * 0x1p19f, I32);
-    if (++added_ == 2048) total();  // before a lane can overflow
-  }
+  // Of the tokens with this logit, those up to `last_token` are kept.
+  explicit Edge(float logit = kLowestFinite, int32_t last_token = kTokenMask)
+      : logit_(logit), next_logit_(next_above(logit)), last_token_(last_token) {}
 
-  int64_t total() {
-    for (int i = 0; i < kWidth; ++i) total_ += (int64_t{high_[i]} << 19) + low_[i];
-    high_ = low_ = I32{};
-    added_ = 0;
-    return total_;
+  // The lowest logit that is kept among the tokens from this one on.
+  float lowest(int32_t token = 0) const { return token > last_token_ ? next_logit_ : logit_; }
+
+  I32 keeps(F32 logits, U32 tokens) const {
+    return logits >= ((I32)tokens > last_token_ ? splat<F32>(next_logit_) : splat<F32>(logit_));
   }
 
  private:
-  I32 high_{}, low_{};
-  int added_ = 0;
-  int64_t total_ = 0;
+  float logit_, next_logit_;
+  int32_t last_token_;
+};
+
+struct KeptWeights {
+  static constexpr float kNothing = -kInfinity;
+
+  Softmax softmax;
+  Edge edge;
+
+  F32 of(F32 logits) const { return softmax.weight_of(logits); }
+  F32 kept(F32 logits, U32 tokens) const { return (F32)((I32)of(logits) & edge.keeps(logits, tokens)); }
+  float lowest(uint32_t token) const { return edge.lowest(token); }
+  float lowest_with(double weight) const { return softmax.logit_below(weight); }
+};
+
+struct LogitsSummary {
+  F32 overall;
+  F32 poison;  // NaN where a logit was
+
+  LogitsSummary() : overall(splat<F32>(-kInfinity)), poison() {}
+
+  template <class Format>
+  F32 of(const typename Format::Element* logits) {
+    F32 maxima = splat<F32>(-kInfinity);
+    I32 ordered = ~I32{};
+#pragma GCC unroll 8
+    for (int v = 0; v < kGroupVectors; ++v) {
+      const F32 vector = Format::read(logits + v * kWidth);
+      maxima = maximum(maxima, vector);
+      ordered &= vector == vector;
+    }
+    poison = (F32)((I32)poison | ~ordered);
+    overall = maximum(overall, maxima);
+    return maxima;
+  }
+
+  bool is_valid() const { return at_least(splat<F32>(-kLowestFinite), overall + poison) == kAllLanes; }
 };
 
 class LogitsRow {
  public:
-  explicit LogitsRow(int64_t columns)
-      : columns_(columns),
-        groups_(groups_in(columns)),
-        logits_(new float[groups_ * kGroup]),
-        weights_(new float[groups_ * kGroup]),
-        maxima_(new float[groups_ * kWidth]),
-        racer_(columns, 1) {}
+  explicit LogitsRow(const Matrix& logits)
+      : columns_(logits.columns),
+        row_(logits, columns_, KeptWeights::kNothing),
+        candidates_(groups_in(columns_) * kGroup) {}
 
-  template <class Format>
   int64_t ticket(const LogitsJob& job, int64_t r) {
-    const auto* row = static_cast<const typename Format::Element*>(job.logits.data) + r * job.logits.row_stride;
-    if (!read<Format>(row, job.logits.column_stride)) return kInvalidTicket;
-    if (largest_ == -kInfinity) return kNoTicket;
-    if (job.temperature[r] == 0) return int64_t{1} << 31 | (kTokenMask - first_largest());
+    LogitsSummary summary;
+    row_.open(r, 0, columns_, summary);
+    if (!summary.is_valid()) return kInvalidTicket;
+    const float largest = largest_lane(summary.overall);
+    if (largest == -kInfinity) return kNoTicket;
+    if (job.temperature[r] == 0) return int64_t{1} << 31 | (kTokenMask - nth_token_with(largest, 1));
 
-    const int64_t k = job.top_k ? job.top_k[r] : 0;
-    const float lowest_kept = k > 0 && k < columns_ ? kth_largest(k) : -kInfinity;
-    const int64_t total = weigh(lowest_kept, job.temperature[r]);
-    const float p = job.top_p ? job.top_p[r] : 1.0f;
-    const int64_t nucleus = std::max<int64_t>(1, p * static_cast<float>(total));
     const uint64_t seed = job.streams.seeds[r], first_block = job.streams.first_block(r);
     const RowNoise noise{seed, first_block, {seed, first_block, columns_}};
-    // The winner among all tokens, if it is in the nucleus, is the winner within it. If it is not, neither is
-    // any token ranked below it. So a few races replace the sort.
-    while (true) {
-      const int64_t best = racer_.ticket(weights_.get(), noise, 0, 0);
-      if (p == 1.0f || keep_only_above(kTokenMask - (best & kTokenMask)) < nucleus) return best;
-    }
+    const KeptWeights weights{{largest, job.temperature[r]}, top_k_edge(job.top_k ? job.top_k[r] : 0)};
+    top_ = row_.first_group_with(largest);
+    const float p = job.top_p ? job.top_p[r] : 1.0f;
+    return p < 1.0f ? race_in_nucleus(weights, noise, p) : race(weights, noise);
   }
 
  private:
-  // Returns whether the row is free of NaN and +inf.
-  template <class Format>
-  bool read(const typename Format::Element* row, int64_t stride) {
-    F32 overall = splat<F32>(-kInfinity);
-    Mask valid = ~Mask{0};
-    float *logits = logits_.get(), *maxima = maxima_.get();
-    for (int64_t g = 0, groups = groups_, columns = columns_; g < groups; ++g) {
-      F32 group = splat<F32>(-kInfinity);
-      for (int64_t i = g * kGroup; i < (g + 1) * kGroup; i += kWidth) {
-        const F32 vector = read_strided<Format>(row + i * stride, stride, columns - i, -kInfinity);
-        valid &= at_least(splat<F32>(std::numeric_limits<float>::max()), vector);
-        group = maximum(group, vector);
-        store(logits + i, vector);
-      }
-      store(maxima + g * kWidth, group);
-      overall = maximum(overall, group);
+  static constexpr int kRacesBeforeSelection = 3;
+
+  int64_t race(const KeptWeights& weights, const RowNoise& noise) {
+    return Race<KeptWeights>(weights, noise, 0, 0, 1.0f).ticket(row_, top_);
+  }
+
+  // The winner among all tokens, if it is in the nucleus, is the winner within it. If it is not, neither is any token
+  // ranked below it. So the nucleus's edge is seldom needed.
+  int64_t race_in_nucleus(const KeptWeights& all, const RowNoise& noise, float p) {
+    // The maxima are some of the tokens, and in a peaked row they hold nearly all the mass.
+    int64_t nucleus = nucleus_of(p, mass_of_maxima(all));
+    KeptWeights rest = all;
+    for (int races = 0; races < kRacesBeforeSelection; ++races) {
+      const int64_t ticket = race(rest, noise);
+      const int32_t token = kTokenMask - (ticket & kTokenMask);
+      rest.edge = Edge(row_.group(token / kGroup)[token % kGroup], token - 1);
+      const int64_t above = mass_of(rest);
+      if (races == 0 && above >= nucleus) nucleus = nucleus_of(p, mass_of(all));
+      if (above < nucleus) return ticket;
     }
-    largest_ = largest_lane(overall);
-    return valid == (Mask{1} << kWidth) - 1;
+    return race({all.softmax, nucleus_edge(rest, nucleus)}, noise);
   }
 
-  bool reaches(int64_t group, float logit) const {
-    return at_least(load<F32>(&maxima_[group * kWidth]), splat<F32>(logit));
+  // A token is in the nucleus if the mass above it is less than this.
+  static int64_t nucleus_of(float p, int64_t total) { return std::max<int64_t>(1, p * static_cast<float>(total)); }
+
+  // `weights` keeps at least that much mass.
+  Edge nucleus_edge(const KeptWeights& weights, int64_t nucleus) {
+    const int64_t count = candidates_.gather(row_, weights.edge.lowest());
+    const Selected last = candidates_.select<Mass>(count, nucleus, weights.softmax);
+    return Edge(last.value, nth_token_with(last.value, last.ties));
   }
 
-  int64_t first_largest() const {
-    int64_t g = 0;
-    while (!reaches(g, largest_)) ++g;
-    return std::find(&logits_[g * kGroup], logits_.get() + columns_, largest_) - logits_.get();
-  }
-
-  // Uses `weights_` as scratch.
-  float kth_largest(int64_t k) {
-    float* values = weights_.get();
+  // Ties with the k-th largest logit are kept.
+  Edge top_k_edge(int64_t k) {
+    if (k <= 0 || k >= columns_) return Edge();
     // The k-th largest of the maxima of any disjoint sets is a lower bound, and with 4k sets a close one.
     float bound = -kInfinity;
-    if (const int64_t sets = std::min(groups_, (4 * k + kWidth - 1) / kWidth) * kWidth; sets >= k) {
-      std::fill_n(values, sets, -kInfinity);
-      for (int64_t g = 0, set = 0; g < groups_; ++g, set = set + kWidth == sets ? 0 : set + kWidth) {
-        store(values + set, maximum(load<F32>(values + set), load<F32>(&maxima_[g * kWidth])));
+    const int64_t groups = row_.groups(), sets = std::min(groups, (4 * k + kWidth - 1) / kWidth) * kWidth;
+    if (sets >= k && groups > 1) {
+      float* maxima = candidates_.values();
+      std::fill_n(maxima, sets, -kInfinity);
+      for (int64_t g = 0, set = 0; g < groups; ++g, set = set + kWidth == sets ? 0 : set + kWidth) {
+        store(maxima + set, maximum(load<F32>(maxima + set), row_.maxima(g)));
       }
-      std::nth_element(values, values + k - 1, values + sets, std::greater<>());
-      bound = values[k - 1];
+      bound = candidates_.select<Count>(sets, k).value;
     }
-    const float above_bound = std::nextafter(bound, kInfinity);
-    int64_t count = 0;
-    for (int64_t g = 0; g < groups_; ++g) {
-      if (!reaches(g, above_bound)) continue;
-      for (int64_t i = g * kGroup; i < (g + 1) * kGroup; i += kWidth) {
-        const F32 vector = load<F32>(&logits_[i]);
-        const Mask keep = at_least(vector, splat<F32>(above_bound));
-        store(values + count, compress((U32)vector, keep));
-        count += __builtin_popcount(keep);
-      }
-    }
-    if (count < k) return bound;
-    std::nth_element(values, values + k - 1, values + count, std::greater<>());
-    return values[k - 1];
+    const int64_t count = candidates_.gather(row_, next_above(bound));
+    return Edge(count < k ? std::max(bound, kLowestFinite) : candidates_.select<Count>(count, k).value);
   }
 
-  // Fills `weights_`, and returns their mass.
-  int64_t weigh(float lowest_kept, float temperature) {
-    Mass mass;
-    lowest_kept_ = lowest_kept;
-    const float half = temperature >= 0x1p100f ? 0.5f : 1.0f;
-    const float *logits = logits_.get(), largest = largest_;
-    float* weights = weights_.get();
-    for (int64_t g = 0; g < groups_; ++g) {
-      if (!reaches(g, lowest_kept)) {
-        for (int v = 0; v < kGroupVectors; ++v) store(weights + g * kGroup + v * kWidth, F32{});
-        continue;
-      }
-      for (int64_t i = g * kGroup; i < (g + 1) * kGroup; i += kWidth) {
-        const F32 vector = load<F32>(logits + i);
-        const F32 kept =
-            vector >= lowest_kept ? exp_exactly((vector * half - largest * half) / (temperature * half)) : F32{};
-        store(weights + i, kept);
-        mass.add(kept);
+  [[gnu::noinline]] int64_t mass_of(const KeptWeights weights) {
+    Mass mass(weights.softmax);
+    for (int64_t g = 0, end = row_.groups(); g < end; ++g) {
+      if (!row_.reaches(g, weights.lowest(g * kGroup))) continue;
+      const float* group = row_.group(g);
+      for (int i = 0; i < kGroup; i += kWidth) {
+        const F32 logits = load<F32>(group + i);
+        mass.add(logits, weights.edge.keeps(logits, lane_numbers() + uint32_t(g * kGroup + i)));
       }
     }
     return mass.total();
   }
 
-  // Zeroes `token` and all that rank below it, and returns the mass left. Of equal logits the earlier ranks
-  // higher.
-  int64_t keep_only_above(int32_t token) {
-    Mass mass;
-    const float *logits = logits_.get(), logit = logits[token];
-    float* weights = weights_.get();
-    for (int64_t g = 0; g < groups_; ++g) {
-      if (!reaches(g, lowest_kept_)) continue;
-      for (int64_t i = g * kGroup; i < (g + 1) * kGroup; i += kWidth) {
-        const F32 vector = load<F32>(logits + i), weight = load<F32>(weights + i);
-        const F32 if_tied = (I32)lane_numbers() < int32_t(token - i) ? weight : F32{};
-        const F32 if_not_below = vector > logit ? weight : if_tied;
-        const F32 kept = vector >= logit ? if_not_below : F32{};
-        store(weights + i, kept);
-        mass.add(kept);
-      }
+  // The edge must keep all its ties.
+  int64_t mass_of_maxima(const KeptWeights weights) {
+    Mass mass(weights.softmax);
+    for (int64_t g = 0, end = row_.groups(); g < end; ++g) {
+      if (row_.reaches(g, weights.edge.lowest())) mass.add(row_.maxima(g), row_.maxima(g) >= weights.edge.lowest());
     }
     return mass.total();
   }
 
-  int64_t columns_, groups_;
-  std::unique_ptr<float[]> logits_, weights_, maxima_;
-  RowRacer<Float32> racer_;
-  float largest_ = 0, lowest_kept_ = 0;
+  // Counts from 1. There must be that many.
+  int32_t nth_token_with(float logit, int64_t n) {
+    for (int64_t g = 0;; ++g) {
+      if (!row_.reaches(g, logit)) continue;
+      const float* group = row_.group(g);
+      for (int i = 0; i < kGroup; ++i) {
+        if (group[i] == logit && --n == 0) return g * kGroup + i;
+      }
+    }
+  }
+
+  int64_t columns_;
+  Row row_;
+  Candidates candidates_;
+  int64_t top_ = 0;  // the group of the first largest logit
 };
 
 void sample_logits(const LogitsJob& job, int64_t row_begin, int64_t row_end) {
-  LogitsRow row(job.logits.columns);
-  for (int64_t r = row_begin; r < row_end; ++r) job.tickets[r] = FOR_FORMAT(job.logits.dtype, row.ticket, job, r);
+  LogitsRow row(job.logits);
+  for (int64_t r = row_begin; r < row_end; ++r) job.tickets[r] = row.ticket(job, r);
 }

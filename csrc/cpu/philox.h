@@ -20,6 +20,56 @@ class Philox {
     keys_[2][0] ^= second;
   }
 
+  // These round `count` up to whole batches.
+
+  // One word of each of `count` lanes from `first` on.
+  void neighbours(int word, uint32_t first, int64_t count, uint32_t* out) const {
+    one_word(word, Neighbours{first}, count, out);
+  }
+
+  // One word of each of the listed lanes.
+  void scattered(int word, const uint32_t* lanes, int64_t count, uint32_t* out) const {
+    one_word(word, Listed{lanes}, count, out);
+  }
+
+  // All four words of `count` lanes from `first` on. Word `w` goes to `out + w * stride`.
+  void blocks(uint32_t first, int64_t count, uint32_t* out, int64_t stride) const {
+    run<0, 4>(Neighbours{first}, count, out, stride);
+  }
+
+ private:
+  struct Neighbours {
+    uint32_t first;
+    U32 at(int64_t i, int v) const { return (lane_numbers() + uint32_t(first + i)) + uint32_t(v * kWidth); }
+  };
+
+  struct Listed {
+    const uint32_t* lanes;
+    U32 at(int64_t i, int v) const { return load<U32>(lanes + i + v * kWidth); }
+  };
+
+  template <class Lanes>
+  void one_word(int word, Lanes lanes, int64_t count, uint32_t* out) const {
+    word == 0   ? run<0, 1>(lanes, count, out, 0)
+    : word == 1 ? run<1, 2>(lanes, count, out, 0)
+    : word == 2 ? run<2, 3>(lanes, count, out, 0)
+                : run<3, 4>(lanes, count, out, 0);
+  }
+
+  template <int kFirstWord, int kEndWord, class Lanes>
+  [[gnu::noinline]] void run(Lanes source, int64_t count, uint32_t* out, int64_t stride) const {
+    for (int64_t i = 0; i < count; i += kBatch) {
+      U32 lanes[kInterleave], words[4][kInterleave];
+      for (int v = 0; v < kInterleave; ++v) lanes[v] = source.at(i, v);
+      generate(lanes, words);
+#pragma GCC unroll 4
+      for (int w = kFirstWord; w < kEndWord; ++w) {
+#pragma GCC unroll 8
+        for (int v = 0; v < kInterleave; ++v) store(out + w * stride + i + v * kWidth, words[w][v]);
+      }
+    }
+  }
+
   // Writes word `w` of `lanes[v]` to `words[w][v]`. The compiler drops the work for words left unread.
   [[gnu::always_inline]] void generate(const U32 (&lanes)[kInterleave], U32 (&words)[4][kInterleave]) const {
     // Each round swaps the lanes of c0 and c2, and leaves c1 and c3 in the order that the next high halves have.
@@ -53,6 +103,5 @@ class Philox {
     }
   }
 
- private:
   uint32_t keys_[10][2];
 };

@@ -1,36 +1,12 @@
 // The layout of docs/stream.md: rounds of four rows, where a lane's Philox block has one word for each row.
 
-using Tile = uint32_t[4][kTileLanes];
+using Tile = uint32_t[4 * kTileLanes];
 
-// Bit `w` of `kWords` asks for word `w`.
-template <unsigned kWords>
-void generate_words(const Philox& philox, uint32_t first_lane, int64_t count, Tile& tile) {
-  for (int64_t i = 0; i < count; i += kBatch) {
-    U32 lanes[kInterleave], words[4][kInterleave];
-    for (int v = 0; v < kInterleave; ++v) lanes[v] = lane_numbers() + uint32_t(first_lane + i + v * kWidth);
-    philox.generate(lanes, words);
-#pragma GCC unroll 4
-    for (int w = 0; w < 4; ++w) {
-      if (!(kWords >> w & 1)) continue;
-#pragma GCC unroll 8
-      for (int v = 0; v < kInterleave; ++v) store(&tile[w][i + v * kWidth], words[w][v]);
-    }
-  }
-}
-
+// Bit `w` of `words` asks for word `w`. One word alone costs less.
 inline void generate_tile(const Philox& philox, unsigned words, uint32_t first_lane, int64_t count, Tile& tile) {
-  switch (words) {
-    case 1:
-      return generate_words<1>(philox, first_lane, count, tile);
-    case 2:
-      return generate_words<2>(philox, first_lane, count, tile);
-    case 4:
-      return generate_words<4>(philox, first_lane, count, tile);
-    case 8:
-      return generate_words<8>(philox, first_lane, count, tile);
-    default:
-      return generate_words<15>(philox, first_lane, count, tile);
-  }
+  if (words & (words - 1)) return philox.blocks(first_lane, count, tile, kTileLanes);
+  const int word = __builtin_ctz(words);
+  philox.neighbours(word, first_lane, count, tile + word * kTileLanes);
 }
 
 // Walks the job's elements in one row of the stream, a run of neighbouring lanes at a time.
@@ -69,7 +45,7 @@ class RowCursor {
 // The four rows of a round share their Philox blocks, so they are swept together.
 inline void fill_round(const FillJob& job, const Transform& transform, int64_t round) {
   const Philox philox(job.seed, job.first_block + round);
-  const int64_t start = job.origin + round * kRound, item_size = transform.item_size;
+  const int64_t start = job.origin + round * kRound, item_size = ascend::item_size(job.draw.dtype);
   RowCursor rows[4] = {{job, start}, {job, start + kLanes}, {job, start + 2 * kLanes}, {job, start + 3 * kLanes}};
   alignas(64) Tile tile;
   while (true) {
@@ -91,12 +67,17 @@ inline void fill_round(const FillJob& job, const Transform& transform, int64_t r
     }
     generate_tile(philox, words, first, count, tile);
     for (int w = 0; w < 4; ++w) {
-      for (RowCursor& row = rows[w]; row.lane < first + count;) {
+      // A row's runs are neighbours in `out`, so short ones are packed and transformed together.
+      RowCursor& row = rows[w];
+      if (row.lane >= first + count) continue;
+      const int64_t local = row.local;
+      uint32_t *lanes = tile + w * kTileLanes, *packed = lanes + (row.lane - first);
+      while (row.lane < first + count) {
         const int64_t length = std::min(row.run_end, first + count) - row.lane;
-        void* out = static_cast<char*>(job.out) + row.local * item_size;
-        transform(&tile[w][row.lane - first], length, out);
+        if (row.local > local) std::copy_n(lanes + (row.lane - first), length, packed + (row.local - local));
         row.advance(length);
       }
+      transform(packed, row.local - local, static_cast<char*>(job.out) + local * item_size);
     }
   }
 }

@@ -23,12 +23,9 @@ void transform_as(const Values& values, const uint32_t* words, int64_t count, vo
 class Transform {
  public:
   template <class Values>
-  Transform(const Values& values, DType dtype)
-      : item_size(dtype == DType::kFloat32 ? 4 : 2), values_(&values), apply_(FOR_FORMAT(dtype, applier, values)) {}
+  Transform(const Values& values, DType dtype) : values_(&values), apply_(FOR_FORMAT(dtype, applier, values)) {}
 
   void operator()(const uint32_t* words, int64_t count, void* out) const { apply_(values_, words, count, out); }
-
-  const int64_t item_size;
 
  private:
   using Apply = void (*)(const void* values, const uint32_t* words, int64_t count, void* out);

@@ -33,6 +33,7 @@ inline F32 to_float(U32 a) {
 inline Halves widen(F32 a) {
   return {_mm256_cvtps_pd(_mm256_castps256_ps128(a)), _mm256_cvtps_pd(_mm256_extractf128_ps(a, 1))};
 }
+inline F64 load_wide(const float* address) { return _mm256_cvtps_pd(_mm_loadu_ps(address)); }
 inline F32 narrow(F64 low, F64 high) { return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low)); }
 inline U16 to_float16(F32 a) { return (U16)_mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT); }
 inline F32 from_float16(U16 a) { return _mm256_cvtph_ps((__m128i)a); }
@@ -47,6 +48,11 @@ inline U32 compress(U32 a, Mask keep) {
   static constexpr KeptLanes<1> kKept;
   const __m256i lanes = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)kKept.table[keep]));
   return (U32)_mm256_permutevar8x32_epi32((__m256i)a, lanes);
+}
+
+template <class Vector>
+inline void pin(Vector& a) {
+  asm volatile("" : "+x"(a));
 }
 
 #include "../algorithms.h"

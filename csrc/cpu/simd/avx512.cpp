@@ -36,6 +36,7 @@ inline F32 to_float(U32 a) { return _mm512_cvtepu32_ps((__m512i)a); }
 inline Halves widen(F32 a) {
   return {_mm512_cvtps_pd(_mm512_castps512_ps256(a)), _mm512_cvtps_pd(_mm512_extractf32x8_ps(a, 1))};
 }
+inline F64 load_wide(const float* address) { return _mm512_cvtps_pd(_mm256_loadu_ps(address)); }
 inline F32 narrow(F64 low, F64 high) {
   return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high), 1);
 }
@@ -47,6 +48,9 @@ inline U32 extend(U16 a) { return (U32)_mm512_cvtepu16_epi32((__m256i)a); }
 inline Mask at_least(F32 a, F32 b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
 inline Mask less(I32 a, I32 b) { return _mm512_cmplt_epi32_mask((__m512i)a, (__m512i)b); }
 inline U32 compress(U32 a, Mask keep) { return (U32)_mm512_mask_compress_epi32((__m512i)a, keep, (__m512i)a); }
+
+template <class Vector>
+inline void pin(Vector&) {}
 
 #include "../algorithms.h"
 

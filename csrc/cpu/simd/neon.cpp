@@ -24,6 +24,7 @@ inline F32 to_float(U32 a) { return (F32)vcvtq_f32_u32((uint32x4_t)a); }
 inline Halves widen(F32 a) {
   return {(F64)vcvt_f64_f32(vget_low_f32((float32x4_t)a)), (F64)vcvt_high_f64_f32((float32x4_t)a)};
 }
+inline F64 load_wide(const float* address) { return (F64)vcvt_f64_f32(vld1_f32(address)); }
 inline F32 narrow(F64 low, F64 high) {
   return (F32)vcvt_high_f32_f64(vcvt_f32_f64((float64x2_t)low), (float64x2_t)high);
 }
@@ -38,6 +39,11 @@ inline Mask less(I32 a, I32 b) { return mask_of(a < b); }
 inline U32 compress(U32 a, Mask keep) {
   static constexpr KeptLanes<4> kKept;
   return (U32)vqtbl1q_u8((uint8x16_t)a, vld1q_u8(kKept.table[keep]));
+}
+
+template <class Vector>
+inline void pin(Vector& a) {
+  asm volatile("" : "+w"(a));
 }
 
 #include "../algorithms.h"

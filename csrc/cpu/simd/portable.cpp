@@ -23,6 +23,7 @@ inline F64 multiply_add(F64 a, F64 b, F64 c) { return a * b + c; }
 
 inline F32 to_float(U32 a) { return __builtin_convertvector(a, F32); }
 inline Halves widen(F32 a) { return {F64{a[0], a[1]}, F64{a[2], a[3]}}; }
+inline F64 load_wide(const float* address) { return F64{address[0], address[1]}; }
 inline F32 narrow(F64 low, F64 high) { return F32{float(low[0]), float(low[1]), float(high[0]), float(high[1])}; }
 inline U16 truncate(U32 a) { return __builtin_convertvector(a, U16); }
 inline U32 extend(U16 a) { return __builtin_convertvector(a, U32); }
@@ -57,6 +58,9 @@ inline U32 compress(U32 a, Mask keep) {
   const uint8_t* lanes = kKept.table[keep];
   return U32{a[lanes[0]], a[lanes[1]], a[lanes[2]], a[lanes[3]]};
 }
+
+template <class Vector>
+inline void pin(Vector&) {}
 
 #include "../algorithms.h"
 

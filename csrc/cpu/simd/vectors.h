@@ -8,6 +8,8 @@
 //   to_float16, from_float16   the same; `to_float16` sees no negative number and no NaN
 //   truncate, extend           between 32 and 16 bits, for values that fit
 //   at_least, less             comparisons, one bit a lane
+//   load_wide                  `widen` of half a vector in memory
+//   pin                        makes the compiler compute a value here, so that interleaved chains stay interleaved
 //   compress                   moves the kept lanes to the front
 
 typedef uint32_t U32 __attribute__((vector_size(4 * kWidth)));
@@ -16,6 +18,7 @@ typedef float F32 __attribute__((vector_size(4 * kWidth)));
 typedef double F64 __attribute__((vector_size(4 * kWidth)));  // half as many lanes
 typedef uint16_t U16 __attribute__((vector_size(2 * kWidth)));
 using Mask = uint32_t;
+constexpr Mask kAllLanes = (Mask{1} << kWidth) - 1;
 
 struct Product {
   U32 high, low;
@@ -57,6 +60,27 @@ inline auto largest_lane(Vector a) {
   auto largest = a[0];
   for (int i = 1; i < kWidth; ++i) largest = a[i] > largest ? a[i] : largest;
   return largest;
+}
+
+inline int64_t sum_of_lanes(I32 a) {
+  int64_t sum = 0;
+  for (int i = 0; i < kWidth; ++i) sum += a[i];
+  return sum;
+}
+
+// The lane-by-lane maximum of `kCount` vectors.
+template <class Vector, int kCount, class Scalar>
+inline Vector largest_of(const Scalar* first) {
+  Vector largest = load<Vector>(first);
+#pragma GCC unroll 8
+  for (int v = 1; v < kCount; ++v) largest = maximum(largest, load<Vector>(first + v * kWidth));
+  return largest;
+}
+
+// Counting bits takes a trip through the vector unit on Arm, and a call on a baseline x86.
+inline int count_of(Mask mask) {
+  if constexpr (kWidth == 4) return 0x4332322132212110 >> 4 * mask & 15;
+  return __builtin_popcount(mask);
 }
 
 inline U32 lane_numbers() {
