@@ -47,6 +47,7 @@ def all_key_bits_but(*names: str) -> int:
 
 keys_of_tensor = _find("_C._dispatch_keys")
 keys_of_thread = _find("_C._dispatch_tls_local_include_set")
+increment_versions = _find("_C._increment_version")  # twice as fast as the public one
 is_profiling = _find("_C._autograd._profiler_enabled")
 impl_address = _find("Tensor._cdata.__get__")
 
@@ -64,6 +65,7 @@ def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _knows_dual_level = _find("autograd.forward_ad._current_level") is not None
+dual_level = functools.partial(getattr, forward_ad, "_current_level") if _knows_dual_level else None
 
 
 def may_be_in_forward_ad() -> bool:

@@ -39,12 +39,15 @@ def _define(schema: str) -> tuple[str, Any]:
     return name, getattr(getattr(torch.ops.ascend, packet), overload or "default")
 
 
-def composite(schema: str) -> Callable[[Function], Any]:
-    """The outer layer: `function(keys, *arguments)` checks metadata and calls kernels. Returns the op."""
+def composite(schema: str, shortcut: Callable[[Function], Function] = lambda slow: slow) -> Callable[[Function], Any]:
+    """The outer layer: `function(keys, *arguments)` checks metadata and calls kernels. Returns the op.
+
+    `shortcut(function)` serves the common calls itself, and hands `function` the rest.
+    """
 
     def register(function: Function) -> Any:
         name, op = _define(schema)
-        function = _torch.hidden_from_dynamo(function)
+        function = shortcut(_torch.hidden_from_dynamo(function))
         # "Python" is for inference mode, where a DTensor would otherwise get the op before we do.
         for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition", "Python"):
             LIBRARY.impl(name, function, key, with_keyset=True)

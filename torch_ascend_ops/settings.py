@@ -22,12 +22,12 @@ class Setting(Generic[Value]):
         # Not a global: torch.compile would trace a global's changes away, and the kernels would never see them.
         self._override: ContextVar[Value | None] = ContextVar(variable, default=None)
         self._for_dynamo = threading.local()  # which can read this, and guard on it
-        self._was_ever_overridden = False
+        self.fixed: Value | None = self._default  # until the first override in any thread
 
     def get(self) -> Value:
         if torch.compiler.is_dynamo_compiling():
             value = getattr(self._for_dynamo, "value", None)
-        elif self._was_ever_overridden:
+        elif self.fixed is None:
             value = self._override.get() or _torch.left_for_backward(self._variable)
         else:
             return self._default
@@ -39,7 +39,7 @@ class Setting(Generic[Value]):
     @contextmanager
     def holding(self, value: Value) -> Iterator[None]:
         token = self._override.set(value)
-        self._was_ever_overridden = True
+        self.fixed = None
         self._publish()
         try:
             yield

@@ -9,6 +9,7 @@
 namespace ascend {
 namespace {
 
+constexpr int kExponential = 0;  // the first of distributions.h
 constexpr int64_t kMaxRank = 8, kOnePiece = 1 << 29, kMaxLogits = 1 << 24;
 constexpr int64_t kInt64Max = std::numeric_limits<int64_t>::max();
 
@@ -53,46 +54,56 @@ std::optional<TensorView> fillable(py::handle x) {
   return fits && view->is_contiguous() ? view : std::nullopt;
 }
 
-// The caller has checked `reals` with the distribution's own function.
-bool fill_with(py::handle x, int distribution, const py::tuple& reals, std::optional<int64_t> seed,
-               std::optional<int64_t> offset) {
-  const Kernels& kernels = current_kernels();
-  if (!seed || !offset || *offset < 0 || *offset % 4 || distribution < 0 ||
-      distribution >= kernels.distribution_count || int(reals.size()) != kernels.distributions[distribution].reals ||
-      !torch->is_native()) {
-    return false;
-  }
-  Draw draw{distribution, {}, {}};
-  for (size_t i = 0; i < reals.size(); ++i) {
-    const auto real = real_of(PyTuple_GET_ITEM(reals.ptr(), i));
-    if (!real) return false;
-    draw.reals[i] = *real;
-  }
+// The caller has checked the draw's parameters.
+bool fill_with(py::handle x, Draw draw, std::optional<int64_t> seed, std::optional<int64_t> offset) {
+  if (!seed || !offset || *offset < 0 || *offset % 4 || !torch->is_native()) return false;
   const auto out = fillable(x);
   if (!out || !out->is_cpu()) return false;
   draw.dtype = *out->float_dtype();
-  run_fill(kernels, out->data, draw, *seed, *offset, out->numel);
-  call(torch->increment_version, x);
+  run_fill(current_kernels(), out->data, draw, *seed, *offset, out->numel);
+  torch->increment_version(x);
   return true;
 }
 
-// For a public function, whose seed and offset are ints or tensors.
-bool fill(py::handle x, int distribution, const py::tuple& reals, py::handle seed, py::handle offset) {
-  if (!torch || !torch->is_unwatched(x)) return false;
+std::optional<Draw> exponential_of(py::handle lambd) {
+  const double rate = lambd ? real_of(lambd).value_or(0) : 1;
+  return rate > 0x1p-150 ? std::optional(Draw{kExponential, {}, {rate}}) : std::nullopt;
+}
+
+// For the public function, whose seed and offset are ints or tensors.
+bool fill_exponential(py::handle x, py::handle seed, py::handle offset, py::handle lambd) {
+  const auto draw = exponential_of(lambd);
+  if (!draw || !torch || !torch->is_unwatched(x)) return false;
   const auto read = [](py::handle value, std::optional<int64_t> number) {
     return number || !torch->is_ordinary(value) ? number : value_of(key_tensor(value));
   };
-  return fill_with(x, distribution, reals, read(seed, bits_of(seed)), read(offset, int64_of(offset)));
+  return fill_with(x, *draw, read(seed, bits_of(seed)), read(offset, int64_of(offset)));
 }
 
-// For an op, where the dispatcher has summed up the tensors and the thread in `keys`.
-bool fill_in_op(py::handle keys, py::handle x, int distribution, const py::tuple& reals, py::handle seed,
-                py::handle offset_tensor, py::handle offset) {
-  if (!torch || !torch->is_eager(keys)) return false;
-  const auto base = value_of(key_tensor(offset_tensor)), extra = int64_of(offset);
-  int64_t total;
-  if (!base || !extra || __builtin_add_overflow(*base, *extra, &total)) return false;
-  return fill_with(x, distribution, reals, value_of(key_tensor(seed)), total);
+// The op's composite, in front of the one in Python. The dispatcher has summed up the tensors and the thread in the
+// first argument, and dropped those at the end that have their defaults. pybind11's own call would add a tenth.
+PyObject* exponential_op(PyObject* slow, PyObject* const* arguments, Py_ssize_t count) try {
+  const auto draw = exponential_of(count > 5 ? arguments[5] : nullptr);
+  if (count >= 4 && draw && torch && torch->is_eager(arguments[0])) {
+    const auto base = value_of(key_tensor(arguments[3])), extra = count > 4 ? int64_of(arguments[4]) : 0;
+    int64_t total;
+    if (base && extra && !__builtin_add_overflow(*base, *extra, &total) &&
+        fill_with(arguments[1], *draw, value_of(key_tensor(arguments[2])), total)) {
+      return Py_NewRef(arguments[1]);
+    }
+  }
+  return PyObject_Vectorcall(slow, arguments, count, nullptr);
+} catch (py::error_already_set& error) {
+  error.restore();
+  return nullptr;
+} catch (const std::bad_alloc&) {
+  return PyErr_NoMemory();
+}
+
+py::object in_front_of_exponential_op(py::handle slow) {
+  static PyMethodDef definition{"exponential_op", PyCFunction(reinterpret_cast<void (*)()>(exponential_op)),
+                                METH_FASTCALL, nullptr};
+  return py::reinterpret_steal<py::object>(PyCFunction_New(&definition, slow.ptr()));
 }
 
 // Whether an op's arguments are all on one device and need no more checks, but for their memory format.
@@ -228,8 +239,8 @@ py::object sample_logits(py::handle logits, py::handle seeds, py::handle positio
 
 void bind_shortcuts(py::module_& module) {
   module.def("enable_shortcuts", [](const py::object& means) { torch = means.is_none() ? nullptr : new Torch(means); });
-  module.def("try_fill", fill);
-  module.def("try_fill_in_op", fill_in_op);
+  module.def("try_exponential", fill_exponential);
+  module.def("in_front_of_exponential_op", in_front_of_exponential_op);
   module.def("is_plain_device_fill", is_plain_device_fill);
   module.def("try_fold_in", fold_ints);
   module.def("try_sample_probs", sample_probs);

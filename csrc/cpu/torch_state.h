@@ -56,14 +56,16 @@ class Torch {
                                 {"keys_of_thread", &keys_of_thread_},
                                 {"has_torch_function", &has_torch_function_},
                                 {"is_profiling", &is_profiling_},
-                                {"in_forward_ad", &in_forward_ad_},
+                                {"dual_level", &dual_level_},
                                 {"is_native", &is_native_},
+                                {"fixed_backend", &fixed_backend_},
+                                {"native", &native_},
                                 {"impl_address", &impl_address_},
                                 {"requires_grad", &requires_grad_},
                                 {"is_grad_enabled", &is_grad_enabled_},
                                 {"is_inference", &is_inference_},
                                 {"is_inference_mode_enabled", &is_inference_mode_enabled_},
-                                {"increment_version", &increment_version},
+                                {"increment_versions", &increment_versions_},
                                 {"new_tokens", &new_tokens}}) {
       *member = means[name];
     }
@@ -82,7 +84,7 @@ class Torch {
     bind(get_strides_, "aoti_torch_get_strides");
   }
 
-  bool is_native() const { return holds(is_native_); }
+  bool is_native() const { return call(fixed_backend_).is(native_) || holds(is_native_); }
   bool is_eager(py::handle keys) const {
     return !(PyLong_AsUnsignedLongLongMask(call(key_bits_, keys).ptr()) & not_eager_);
   }
@@ -103,7 +105,7 @@ class Torch {
 
   // With no more to tell autograd than a new version.
   bool is_simply_writable(py::handle tensor) const {
-    return !(holds(requires_grad_, tensor) && holds(is_grad_enabled_)) && !holds(in_forward_ad_) &&
+    return !(holds(requires_grad_, tensor) && holds(is_grad_enabled_)) && PyLong_AsLong(call(dual_level_).ptr()) < 0 &&
            !(holds(is_inference_, tensor) && !holds(is_inference_mode_enabled_));
   }
 
@@ -130,15 +132,17 @@ class Torch {
     return get_data_(&impl, &view.data) || !view.data ? std::nullopt : std::optional(view);
   }
 
-  py::object increment_version, new_tokens;
+  void increment_version(py::handle tensor) const { call(increment_versions_, py::make_tuple(tensor)); }
+
+  py::object new_tokens;
 
  private:
   template <class T>
   using Getter = int32_t (*)(void** handle, T* result);
 
   py::object tensor_types_, key_bits_, keys_of_tensor_, keys_of_thread_, has_torch_function_, is_profiling_,
-      in_forward_ad_, is_native_, impl_address_, requires_grad_, is_grad_enabled_, is_inference_,
-      is_inference_mode_enabled_;
+      dual_level_, increment_versions_, fixed_backend_, native_, is_native_, impl_address_, requires_grad_,
+      is_grad_enabled_, is_inference_, is_inference_mode_enabled_;
   uint64_t not_eager_;
   Getter<char*> get_data_;
   Getter<int32_t> get_dtype_, get_device_type_, get_device_index_;

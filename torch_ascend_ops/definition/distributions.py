@@ -33,11 +33,8 @@ def exponential_scale(lambd: float) -> float:
     return (-1 / torch.tensor(lambd, dtype=torch.float32, device="cpu")).item()
 
 
-LEAST_RATE = 2.0**-150  # which rounds to 0
-
-
 def _check_rate(op: str, dtype: torch.dtype, lambd: float) -> None:
-    if not lambd > LEAST_RATE:  # NaN fails too
+    if not lambd > 2.0**-150:  # NaN fails too
         raise InvalidArgumentError(op, f"lambd must be positive, in float32 too (above 7.0e-46), got {lambd}")
 
 

@@ -51,7 +51,8 @@ def _run(x: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
 
 
 def fill_on_device(x: Tensor, draw: Draw, key: Key) -> Tensor:
-    """After `is_plain_device_fill`, which stands for all other checks."""
+    """After `is_plain_device_fill`, which stands for the other checks."""
+    draw.distribution.check(key.op, x.dtype, *draw.parameters)
     check_format(key.op, "self", x)
     _run(x, draw, key, None)
     torch.autograd.graph.increment_version(x)

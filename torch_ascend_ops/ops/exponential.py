@@ -7,31 +7,26 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .. import _cpu
 from ..arguments import IntOrTensor, as_float, as_ints, check_tensor
-from ..definition.distributions import EXPONENTIAL, LEAST_RATE, Draw
+from ..definition.distributions import EXPONENTIAL, Draw
 from ..key import Key, as_key
 from ..library import Keys, composite
-from ..routes.shortcuts import is_plain_device_fill, try_fill, try_fill_in_op
+from ..routes.shortcuts import in_front_of_exponential_op, is_plain_device_fill, try_exponential
 from . import draw
 from .info import OPS, OpInfo
 
 NAME = "exponential"
 IN_PLACE, FUNCTIONAL = "stateless_exponential_", "stateless_exponential"
 
-_NATIVE = _cpu.DISTRIBUTIONS.index(NAME)
 _KEY_AND_RATE = "Tensor seed, Tensor offset_tensor, SymInt offset=0, float lambd=1.0"
 
 
-@composite(f"{IN_PLACE}(Tensor(a!) self, {_KEY_AND_RATE}) -> Tensor(a!)")
+@composite(f"{IN_PLACE}(Tensor(a!) self, {_KEY_AND_RATE}) -> Tensor(a!)", in_front_of_exponential_op)
 def _in_place(
     keys: Keys, x: Tensor, seed: Tensor, offset_tensor: Tensor, offset: int = 0, lambd: float = 1.0
 ) -> Tensor:
-    if type(lambd) is float and lambd > LEAST_RATE:
-        if try_fill_in_op(keys, x, _NATIVE, (lambd,), seed, offset_tensor, offset):
-            return x
-        if is_plain_device_fill(keys, x, seed, offset_tensor, offset):
-            return draw.fill_on_device(x, Draw(EXPONENTIAL, (lambd,)), Key(IN_PLACE, seed, 0, offset_tensor, offset))
+    if is_plain_device_fill(keys, x, seed, offset_tensor, offset):
+        return draw.fill_on_device(x, Draw(EXPONENTIAL, (lambd,)), Key(IN_PLACE, seed, 0, offset_tensor, offset))
     return draw.fill_checked(keys, x, IN_PLACE, NAME, [lambd], None, [], seed, 0, offset_tensor, offset)
 
 
@@ -56,11 +51,10 @@ def stateless_exponential_(x: Tensor, seed: IntOrTensor, offset: IntOrTensor = 0
 
     Each of the two is an int or an int64 tensor of one element. Step `offset` by `offset_increment(x.numel())`.
     """
-    rate = as_float(IN_PLACE, "lambd", lambd)
-    if not is_dynamo_compiling() and rate > LEAST_RATE and try_fill(x, _NATIVE, (rate,), seed, offset):
+    if not is_dynamo_compiling() and try_exponential(x, seed, offset, lambd):
         return x
     check_tensor(IN_PLACE, "x", x)
-    return draw.fill(x, NAME, [rate], [], as_key(IN_PLACE, seed, offset))
+    return draw.fill(x, NAME, [as_float(IN_PLACE, "lambd", lambd)], [], as_key(IN_PLACE, seed, offset))
 
 
 def stateless_exponential(
@@ -75,7 +69,7 @@ def stateless_exponential(
     """`stateless_exponential_` on a new tensor. By default it is where a tensor seed or offset is."""
     key, rate = as_key(FUNCTIONAL, seed, offset), as_float(FUNCTIONAL, "lambd", lambd)
     x = draw.new_result(NAME, as_ints(FUNCTIONAL, "size", size), dtype, device, key)
-    if not is_dynamo_compiling() and rate > LEAST_RATE and try_fill(x, _NATIVE, (rate,), seed, offset):
+    if not is_dynamo_compiling() and try_exponential(x, seed, offset, lambd):
         return x
     return draw.fill(x, NAME, [rate], [], key)
 

@@ -1,5 +1,6 @@
 """The one place that chooses a route."""
 
+import functools
 import threading
 import warnings
 from collections.abc import Iterator
@@ -27,11 +28,14 @@ def _parse_backend(source: str, name: str) -> str | Route:
     backend = str(name).strip().lower().replace("-", "_")
     if backend not in BACKENDS:
         raise InvalidArgumentError(source, f"the backend must be 'native', 'no_triton' or 'torch', got {name!r}")
-    return backend
+    return BACKENDS[BACKENDS.index(backend)]  # that very object, which C++ looks for
 
 
 # `doctor` also sets it to a route, which then comes first wherever it serves.
 _backend = Setting("TORCH_ASCEND_OPS_BACKEND", "native", _parse_backend)
+
+
+fixed_backend = functools.partial(getattr, _backend, "fixed")
 
 
 def preferring(route: Route | None) -> AbstractContextManager[None]:

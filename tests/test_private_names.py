@@ -1,0 +1,99 @@
+"""torch's private names stand in one module, mean what it takes them to mean, and can go without breaking us."""
+
+import operator
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from fake_world import shard_of
+from helpers import python
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode, is_in_torch_dispatch_mode
+
+from torch_ascend_ops import _cpu, _torch
+from torch_ascend_ops.library import is_eager, is_eager_cpu
+from torch_ascend_ops.routes import shortcuts
+
+
+def test_no_other_module_has_one():
+    private = re.compile(
+        r"\btorch(?:\.(?!ops\.)\w+)*\._(?!_)\w|from torch\S* import .*\b_\w|\._(?:base|cdata|local_tensor)\b"
+    )
+    package = Path(_torch.__file__).parent
+    assert [path.name for path in package.rglob("*.py") if private.search(path.read_text())] == ["_torch.py"]
+
+
+@pytest.mark.parametrize("name", _torch.NAMES)
+def test_this_torch_has_it(name):
+    assert operator.attrgetter(name)(torch) is not None
+
+
+def test_the_shortcuts_have_all_that_they_need():
+    assert all(shortcuts.MEANS.values()) and _cpu.try_fold_in(42, (1, 2)) == 13564471017765392747
+
+
+def test_dispatch_keys():
+    x = torch.ones(1)
+    assert is_eager_cpu(_torch.keys_of_tensor(x)) and is_eager(_torch.keys_of_thread())
+    assert not any(is_eager(_torch.keys_of_tensor(each)) for each in (x.to("meta"), x.to_sparse(), torch._neg_view(x)))
+    with TorchDispatchMode():
+        assert not is_eager(_torch.keys_of_thread())
+        with _torch.without_modes():
+            assert is_eager(_torch.keys_of_thread()) or not is_in_torch_dispatch_mode()
+
+
+def test_the_profiler_and_forward_mode():
+    assert not _torch.is_profiling() and not _torch.may_be_in_forward_ad() and _torch.dual_level() < 0
+    with torch.autograd.profiler.profile(), forward_ad.dual_level():
+        assert _torch.is_profiling() and _torch.may_be_in_forward_ad() and _torch.dual_level() == 0
+
+
+def test_transforms():
+    seen = []
+
+    def look(x):
+        seen.append((_torch.may_be_transformed(), _torch.may_be_differentiated_by_a_transform()))
+        return x.sum()
+
+    for transform in (lambda f: f, torch.vmap, torch.func.grad):
+        transform(look)(torch.ones(1))
+    assert seen == [(False, False), (True, False), (True, True)]
+
+
+def test_tensors():
+    x = torch.ones(2)
+    assert _torch.base_of(x[1:]) is x and _torch.base_of(x) is x
+    _torch.increment_versions((x,))
+    assert x._version == 1
+    with shard_of(x, 0, 1, 2) as sharded:
+        assert _torch.local_tensor(sharded).data_ptr() == x.data_ptr()
+        assert _torch.ranks_of_sibling_meshes(sharded.device_mesh) == [0, 1]
+
+
+def test_what_is_left_for_backward_is_there_only_then():
+    seen, x = [], torch.ones(1, requires_grad=True)
+    x.register_hook(lambda grad: seen.append(_torch.left_for_backward("name")))
+    for value in ("left", None):
+        _torch.leave_for_backward("name", value)
+        x.backward()
+        assert _torch.left_for_backward("name") is None
+    assert seen == ["left", None]
+
+
+WITHOUT_ANY = """
+import operator, torch, torch._dynamo
+getter = operator.attrgetter
+operator.attrgetter = lambda path: getter("renamed" if path in {names} else path)
+import torch_ascend_ops as ao
+operator.attrgetter = getter
+x = torch.ones(2, 4, requires_grad=True)
+with ao.use_backend("native"):
+    print(torch.ops.ascend.stateless_exponential_(x * 1, torch.tensor([0]), torch.tensor([0]))[0, 0].item())
+print(ao.sample_from_probs(ao.stack([torch.tensor([0.1, 0.2, 0.3, 0.4])]), [0], 0).item(), ao.fold_in(42, 1, 2))
+"""
+
+
+def test_the_package_works_without_any_of_them():
+    printed = python("-c", WITHOUT_ANY.format(names=_torch.NAMES))
+    assert printed.split() == ["0.9186773896217346", "3", "13564471017765392747"]
