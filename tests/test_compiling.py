@@ -19,6 +19,8 @@ CALLS = {
     "sample_from_logits": lambda x, n, f, ns, fs: torch.stack(
         [ao.sample_from_logits(x, ns, n, f, n, f), ao.sample_from_logits(x, ns, ns, fs, ns, [fs[0], None])]
     ),
+    "filter_logits": lambda x, n, f, ns, fs: ao.filter_logits(x[:, None], f, ns, fs, f / 9),
+    "token_logprobs": lambda x, n, f, ns, fs: ao.token_logprobs(x, ns, fs, n, f, [fs[0] / 9, 0]),
     "SeededSampler": lambda x, n, f, ns, fs: ao.SeededSampler(ns, n, fs, n, f)(torch.zeros(2, 20), x),
     "multinomial": lambda x, n, f, ns, fs: ao.multinomial(x, n, n, 4 * n),
     "gumbel_softmax": lambda x, n, f, ns, fs: ao.gumbel_softmax(x, n, 4 * n, f, True),

@@ -23,6 +23,7 @@ def calls():
         "_tickets_from_shard": (x, seeds, seeds + 1, *LAYOUT),
         "_tokens_from_tickets": (seeds + 2**40, *LAYOUT),
         "_tokens_from_logits": (x, seeds, seeds + 1, ones, seeds + 2, ones / 2),
+        "_kept_tokens": (x, "op", None, [0.0] * 4, [ones, seeds + 2, ones / 2, ones / 9]),
         "_top_tokens": (x, 2, *key),
         "_best_tokens": (x, x + 1, 2),
         "_any_into": (x, [1], False, torch.zeros(4, dtype=torch.bool)),

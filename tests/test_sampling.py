@@ -141,10 +141,13 @@ def test_fused_equals_plain_on_logits(kernels, kind, vocabulary, dtype, seed, da
     logits[:, seed % vocabulary] = 0
     logits = logits.t().contiguous().t() if seed % 3 == 0 else logits
     temperature = setting(st.sampled_from([0, 1e-40, 0.3, 1, 1, 2.5, 1e30]))
-    top_k = setting(st.none() | st.integers(0, 60) | st.integers(1, vocabulary + 1))
+    top_k = setting(st.none() | st.integers(-1, 60) | st.integers(1, vocabulary + 1))
     top_p = setting(st.none() | st.floats(1e-30, 1) | st.sampled_from([0.1, 0.5, 0.9]))
-    arguments = logits, ao.fold_in(seed, torch.arange(6)), 3, temperature, top_k, top_p
+    min_p = setting(st.none() | st.floats(0, 1) | st.sampled_from([1e-40, 0.01, 0.1]))
+    arguments = logits, ao.fold_in(seed, torch.arange(6)), 3, temperature, top_k, top_p, min_p
     assert_same(ao.sample_from_logits(*arguments), in_torch(ao.sample_from_logits, *arguments))
+    for function, first in ((ao.filter_logits, [logits]), (ao.token_logprobs, [logits, logits.argmax(-1)])):
+        assert_same(function(*first, *arguments[3:]), in_torch(function, *first, *arguments[3:]))
 
 
 @pytest.mark.parametrize(
@@ -162,8 +165,7 @@ def test_tokens_are_those_of_transformers_distribution(backend, temperature, top
 )
 def test_the_kept_set_is_transformers(kind, temperature, top_k, top_p):
     logits = LOGITS[kind]((32, 701))
-    settings = [None if value is None else torch.full((32, 1), value) for value in (temperature, top_k, top_p)]
-    ours, theirs = plain.kept_weights(logits, *settings) > 0, warped(logits, temperature, top_k, top_p) > -math.inf
+    ours, theirs = (each(logits, temperature, top_k, top_p) > -math.inf for each in (ao.filter_logits, warped))
     # Which of several equal logits top-p keeps is left open by transformers, whose sort is not stable.
     assert_same(*(logits.where(kept, -math.inf).sort().values for kept in (ours, theirs)))
 
@@ -265,7 +267,7 @@ def test_a_bad_row_is_named(backend, dtype, column):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"logits": torch.ones(4)}, "must have 2 dims, got 1"),
+        ({"logits": torch.ones(())}, "must have the vocabulary as its last dim"),
         ({"logits": torch.ones(2, 0)}, "nothing to choose"),
         ({"logits": torch.ones(2, 4).double()}, "unsupported dtype"),
         ({"logits": torch.ones(1).expand(2, 2**24 + 1)}, "too many tokens"),
@@ -283,7 +285,9 @@ def test_a_bad_row_is_named(backend, dtype, column):
         ({"temperature": 1e39}, "temperature must be finite"),
         ({"top_p": 1e-50}, "top_p must be in .*, in float32 too, got 1e-50"),
         ({"top_p": [1, 1e-50]}, "top_p must be in .* in row 1"),
-        ({"top_k": -1}, "top_k must be at least 1, or 0 or None"),
+        ({"min_p": 1.5}, r"min_p must be in \[0, 1\], got 1.5"),
+        ({"min_p": [0, math.nan]}, "min_p must be .* in row 1"),
+        ({"top_k": -2}, "top_k must be at least 1, or 0, -1 or None"),
         ({"top_k": 2.5}, "top_k must be an integer"),
         ({"top_p": 0}, r"top_p must be in \(0, 1\]"),
         ({"top_p": torch.tensor([1, 1.5])}, "top_p must be in .* got 1.5 in row 1"),

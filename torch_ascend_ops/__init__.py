@@ -23,6 +23,7 @@ from .ops.exponential import stateless_exponential, stateless_exponential_
 from .ops.fold_in import fold_in
 from .ops.gumbel import gumbel_softmax
 from .ops.logits import sample_from_logits
+from .ops.logprobs import filter_logits, token_logprobs
 from .ops.multinomial import multinomial
 from .ops.probs import sample_from_probs
 from .ops.stack import stack
@@ -44,6 +45,7 @@ __all__ = [
     "SeededSampler",
     "UnsupportedChipError",
     "checks",
+    "filter_logits",
     "fold_in",
     "gumbel_softmax",
     "multinomial",
@@ -54,5 +56,6 @@ __all__ = [
     "stateless_exponential",
     "stateless_exponential_",
     "target",
+    "token_logprobs",
     "use_backend",
 ]

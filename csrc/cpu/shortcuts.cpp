@@ -212,7 +212,8 @@ auto setting_parser(float neutral, double most) {
 }
 
 py::object sample_logits(py::handle logits, py::handle seeds, py::handle positions, py::handle typed_temperature,
-                         py::handle typed_top_k, py::handle typed_top_p) {
+                         py::handle typed_top_k, py::handle typed_top_p, py::handle typed_min_p) {
+  if (!typed_min_p.is_none()) return py::none();
   constexpr float kLargest = std::numeric_limits<float>::max();
   const StandardFloats standard;
   Batch batch;
@@ -225,7 +226,7 @@ py::object sample_logits(py::handle logits, py::handle seeds, py::handle positio
           typed_temperature, true, setting_parser(1, kLargest), [](float t) { return t >= 0 && t <= kLargest; },
           temperature) ||
       !read_rows(
-          typed_top_k, true, count_of, [](int64_t k) { return k >= 0; }, top_k) ||
+          typed_top_k, true, count_of, [](int64_t k) { return k >= -1; }, top_k) ||
       !read_rows(typed_top_p, true, setting_parser(1, 1), [](float p) { return p > 0 && p <= 1; }, top_p)) {
     return py::none();
   }

@@ -38,7 +38,12 @@ SETTINGS = (
         lambda number: 0 <= number < _ROUNDS_TO_INFINITY,
     ),
     SamplerSetting(
-        "top_k", torch.int64, 0, "at least 1, or 0 or None for no limit", lambda values: values >= 0, lambda k: k >= 0
+        "top_k",
+        torch.int64,
+        0,
+        "at least 1, or 0, -1 or None for no limit",
+        lambda values: values >= -1,
+        lambda k: k >= -1,
     ),
     SamplerSetting(
         "top_p",
@@ -47,6 +52,9 @@ SETTINGS = (
         "in (0, 1], in float32 too",
         lambda values: (values > 0) & (values <= 1),
         lambda number: 2.0**-150 < number <= 1,
+    ),
+    SamplerSetting(
+        "min_p", torch.float32, 0.0, "in [0, 1]", lambda values: (values >= 0) & (values <= 1), lambda p: 0 <= p <= 1
     ),
 )
 
@@ -57,6 +65,7 @@ class Settings(NamedTuple):
     temperature: float | Tensor = 1.0
     top_k: int | Tensor = 0
     top_p: float | Tensor = 1.0
+    min_p: float | Tensor = 0.0
 
     @classmethod
     def of(cls, numbers: Sequence[float], tensors: Sequence[Tensor | None]) -> "Settings":

@@ -1,6 +1,8 @@
 """Token sampling in torch ops. This is the definition: every route must give these tickets."""
 
 import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -63,34 +65,68 @@ def halving_for(temperature: Tensor) -> Tensor:
     return torch.where(temperature >= HALVING_TEMPERATURE, 0.5, torch.ones_like(temperature))
 
 
-def kept_weights(logits: Tensor, temperature: Tensor, top_k: Tensor | None, top_p: Tensor | None) -> Tensor:
-    """The weights of float32 logits, with 0 for the tokens that top-k and then top-p remove. Settings are [B, 1]."""
+def exponents_of(logits: Tensor, largest: Tensor, temperature: Tensor) -> Tensor:
     half = halving_for(temperature)
-    weights = exp_exactly((logits * half - logits.amax(-1, keepdim=True) * half) / (temperature * half))
-    if top_k is None and top_p is None:
-        return weights
-    # Of equal logits the earlier ranks higher, as in argmax.
-    ranked, order = logits.sort(dim=-1, descending=True, stable=True)
+    return (logits * half - largest * half) / (temperature * half)
+
+
+def _masses(weights: Tensor) -> Tensor:
+    """Integers, which add up the same in any order."""
+    return (weights * 2.0**MASS_BITS).long()
+
+
+def _filtered(
+    logits: Tensor, temperature: Tensor, top_k: Tensor | None, top_p: Tensor | None, min_p: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The weights of float32 logits, and the tokens that top-k, top-p and then min-p keep. Settings are [B, 1]."""
+    weights, kept = exp_exactly(exponents_of(logits, logits.amax(-1, keepdim=True), temperature)), logits > -math.inf
+    if top_k is not None or top_p is not None:
+        # Of equal logits the earlier ranks higher, as in argmax.
+        ranked, order = logits.sort(dim=-1, descending=True, stable=True)
     if top_k is not None:
         columns = logits.shape[-1]
-        kth = ranked.gather(-1, torch.where((top_k > 0) & (top_k < columns), top_k, columns) - 1)
-        weights = torch.where(logits >= kth, weights, 0.0)
+        kept &= logits >= ranked.gather(-1, torch.where((top_k > 0) & (top_k < columns), top_k, columns) - 1)
     if top_p is not None:
-        # Integer masses add up the same in any order.
-        masses = (weights * 2.0**MASS_BITS).long().gather(-1, order)
+        masses = _masses(torch.where(kept, weights, 0.0)).gather(-1, order)
         running = masses.cumsum(-1)
         above, nucleus = running - masses, (top_p * running[:, -1:].float()).long()
-        kept = (above < nucleus) | (above == 0) | (top_p == 1)
-        weights = torch.where(torch.empty_like(kept).scatter_(-1, order, kept), weights, 0.0)
-    return weights
+        within = (above < nucleus) | (above == 0) | (top_p == 1)
+        kept &= torch.empty_like(within).scatter_(-1, order, within)
+    if min_p is not None:
+        kept &= weights >= min_p
+    return torch.where(kept, weights, 0.0), kept
 
 
-def logits_tickets(
-    logits: Tensor, noise: Tensor, temperature: Tensor, top_k: Tensor | None, top_p: Tensor | None
-) -> Tensor:
+def _as_columns(temperature: Tensor, filters: Sequence[Tensor | None]) -> list[Any]:
+    """A greedy row is weighed at temperature 1."""
+    return [
+        each if each is None else each[:, None] for each in (torch.where(temperature == 0, 1.0, temperature), *filters)
+    ]
+
+
+def _unless_bad(logits: Tensor, results: Tensor) -> Tensor:
+    results = torch.where(logits.amax(-1) > -math.inf, results, NO_TICKET)
+    return torch.where((logits < math.inf).all(-1), results, INVALID_TICKET)
+
+
+def logits_tickets(logits: Tensor, noise: Tensor, temperature: Tensor, *filters: Tensor | None) -> Tensor:
+    logits = logits.float()
+    drawn = race(_filtered(logits, *_as_columns(temperature, filters))[0], noise)
+    return _unless_bad(logits, torch.where(temperature == 0, 2**31 + LAST_TOKEN - logits.argmax(-1), drawn))
+
+
+class Kept(NamedTuple):
+    """What the sampler leaves of each row. In a bad row only `mass` means anything."""
+
+    mask: Tensor  # bool [B, V]
+    mass: Tensor  # int64 [B]: that of the kept tokens, or NO_TICKET or INVALID_TICKET
+    largest: Tensor  # float32 [B]: the largest logit
+
+
+def kept_tokens(logits: Tensor, temperature: Tensor, *filters: Tensor | None) -> Kept:
     logits, greedy = logits.float(), temperature == 0
-    top_k, top_p = (None if each is None else each[:, None] for each in (top_k, top_p))
-    drawn = race(kept_weights(logits, torch.where(greedy, 1.0, temperature)[:, None], top_k, top_p), noise)
-    tickets = torch.where(greedy, 2**31 + LAST_TOKEN - logits.argmax(-1), drawn)
-    tickets = torch.where(logits.amax(-1) > -math.inf, tickets, NO_TICKET)
-    return torch.where((logits < math.inf).all(-1), tickets, INVALID_TICKET)
+    weights, kept = _filtered(logits, *_as_columns(temperature, filters))
+    is_first_largest = torch.arange(logits.shape[-1], device=logits.device) == logits.argmax(-1, keepdim=True)
+    mass = torch.where(greedy, 2**MASS_BITS, _masses(weights).sum(-1))
+    mask = torch.where(greedy[:, None], is_first_largest, kept).contiguous()
+    return Kept(mask, _unless_bad(logits, mass), logits.amax(-1))

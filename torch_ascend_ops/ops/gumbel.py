@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import checks, sharding
 from ..arguments import IntOrTensor, as_float, as_int, check_tensor
 from ..definition.box import Shard
-from ..definition.sampling import halving_for
+from ..definition.sampling import exponents_of
 from ..definition.stream import DTYPES
 from ..errors import InvalidArgumentError
 from ..key import KEY_SCHEMA, Key, as_key
@@ -48,8 +48,7 @@ def _relaxed(logits: Tensor, noise: Tensor, tau: Tensor, hard: bool, dim: int) -
     # The noise is float32, so it is never 0, and the sum is at least as wide.
     perturbed = logits.to(torch.promote_types(logits.dtype, torch.float32)) - noise.log()
     # The maximum goes first, or a small tau would overflow.
-    half = halving_for(tau)
-    soft = ((perturbed * half - perturbed.detach().amax(dim, keepdim=True) * half) / (tau * half)).softmax(dim)
+    soft = exponents_of(perturbed, perturbed.detach().amax(dim, keepdim=True), tau).softmax(dim)
     if hard:
         one_hot = torch.zeros_like(soft).scatter(dim, perturbed.argmax(dim, keepdim=True), 1.0)
         soft = one_hot + (soft - soft.detach())  # exactly one-hot, with the soft gradient

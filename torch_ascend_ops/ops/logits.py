@@ -15,7 +15,7 @@ from ..library import Keys, composite, kernel
 from ..routes.base import Job, Kind
 from ..routes.choice import route_for
 from ..routes.shortcuts import try_sample_logits
-from . import rows, samples
+from . import leading, rows, samples
 from .contract import check_memory
 from .info import OPS, OpInfo
 from .tokens import KEYS_SCHEMA, batch_by_rows, check_rows, one_a_row, seen_keys
@@ -28,8 +28,7 @@ _SCHEMA = f"Tensor logits, {KEYS_SCHEMA}, {rows.SETTINGS_SCHEMA}"
 
 def _check(logits: Tensor, seeds: Tensor, positions: Tensor, settings: Settings) -> None:
     check_rows(OP, "logits", logits, MAX_LOGITS, seeds, positions)
-    for setting, values in settings.tensors():
-        rows.check_one_a_row(OP, setting.name, values, setting.dtype, logits)
+    rows.check_settings(OP, logits, settings)
 
 
 @kernel(f"_logits_tokens({_SCHEMA}) -> Tensor", one_a_row)
@@ -37,10 +36,8 @@ def logits_tokens(logits: Tensor, seeds: Tensor, positions: Tensor, *fields: Any
     settings = Settings.of(*fields)
     _check(logits, seeds, positions, settings)
     check_memory(OP, "logits", logits)
-    for setting, values in settings.tensors():
-        check_memory(OP, setting.name, values)
     keys = seen_keys(OP, seeds, positions, logits.shape[1])
-    settings.check(OP)
+    rows.see_settings(OP, settings)
     return (
         route_for(OP, _JOB, logits.device).sample_logits(logits, keys, settings) if len(logits) else one_a_row(logits)
     )
@@ -67,15 +64,19 @@ def sample_from_logits(
     temperature: rows.Floats = 1.0,
     top_k: rows.Ints | None = None,
     top_p: rows.Floats | None = None,
+    min_p: rows.Floats | None = None,
 ) -> Tensor:
-    """`sample_from_probs` after temperature, top-k and top-p, in that order. Temperature 0 is greedy.
+    """`sample_from_probs` after temperature, top-k, top-p and min-p, in that order. Temperature 0 is greedy.
 
     Each setting is one number, or one value for each row.
     """
-    settings = temperature, top_k, top_p
+    settings = temperature, top_k, top_p, min_p
     if not is_dynamo_compiling() and (tokens := try_sample_logits(logits, seeds, positions, *settings)) is not None:
         return tokens
     check_tensor(OP, "logits", logits)
+    if logits.dim() != 2:
+        flat = leading.flat_rows(OP, "logits", logits), *leading.flat_keys(OP, logits, seeds, positions)
+        return sample_from_logits(*flat, *leading.flat_settings(OP, logits, *settings)).view(logits.shape[:-1])
     keys = rows.as_seeds(OP, seeds), rows.as_positions(OP, positions, logits)
     return sample_logits(logits, *keys, *rows.as_settings(OP, logits, *settings))
 
@@ -83,7 +84,7 @@ def sample_from_logits(
 def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
     for logits in samples.logits():
         seeds = torch.arange(len(logits))
-        yield logits.to(device), seeds.to(device), 3, 0.7, 50, 0.95
+        yield logits.to(device), seeds.to(device), 3, 0.7, 50, 0.95, 0.01
         yield logits.to(device), seeds, 3, (seeds % 3 / 2).to(device), seeds * 5, ((1 + seeds % 4) / 4).to(device)
     yield samples.lightest_winner().log().to(device), [samples.SMALLEST_SEED], 0
 

@@ -16,7 +16,7 @@ from ..library import Keys, composite, kernel
 from ..routes.base import Job, Kind
 from ..routes.choice import route_for
 from ..routes.shortcuts import try_sample_probs
-from . import rows, samples
+from . import leading, rows, samples
 from .contract import check_memory
 from .info import OPS, OpInfo
 from .tokens import KEYS_SCHEMA, batch_by_rows, check_rows, one_a_row, seen_keys
@@ -87,6 +87,9 @@ def sample_from_probs(probs: Tensor, seeds: rows.Ints, positions: rows.Ints) -> 
     if not is_dynamo_compiling() and (tokens := try_sample_probs(probs, seeds, positions)) is not None:
         return tokens
     check_tensor(OP, "probs", probs)
+    if probs.dim() != 2:
+        flat = leading.flat_rows(OP, "probs", probs)
+        return sample_from_probs(flat, *leading.flat_keys(OP, probs, seeds, positions)).view(probs.shape[:-1])
     return _sample_from_probs(probs, rows.as_seeds(OP, seeds), rows.as_positions(OP, positions, probs))
 
 

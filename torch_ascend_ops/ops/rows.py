@@ -18,9 +18,10 @@ from ..arguments import (
     is_symbolic,
     shown,
 )
-from ..definition.sampler_settings import SETTINGS, SamplerSetting
+from ..definition.sampler_settings import SETTINGS, SamplerSetting, Settings
 from ..errors import InvalidArgumentError
 from ..transfers import CPU
+from .contract import check_memory
 from .int64_tensor import int64_tensor
 
 Ints = SupportsIndex | Iterable[SupportsIndex | None] | Tensor
@@ -103,3 +104,15 @@ def as_settings(op: str, rows: Tensor, *values: Any) -> tuple[list[float], list[
         [0.0 if isinstance(each, Tensor) else float(each) for each in converted],
         [each if isinstance(each, Tensor) else None for each in converted],
     )
+
+
+def check_settings(op: str, logits: Tensor, settings: Settings) -> None:
+    for setting, values in settings.tensors():
+        check_one_a_row(op, setting.name, values, setting.dtype, logits)
+
+
+def see_settings(op: str, settings: Settings) -> None:
+    """For a kernel, after `check_settings`."""
+    for setting, values in settings.tensors():
+        check_memory(op, setting.name, values)
+    settings.check(op)

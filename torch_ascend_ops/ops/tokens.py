@@ -25,10 +25,14 @@ def check_vocabulary(op: str, name: str, matrix: Tensor, limit: int) -> None:
         raise InvalidArgumentError(op, f"{name} has {problem}: a row must have 1 to {limit}, got {matrix.shape[-1]}")
 
 
-def check_rows(op: str, name: str, matrix: Tensor, limit: int, seeds: Tensor, positions: Tensor) -> None:
+def check_matrix(op: str, name: str, matrix: Tensor, limit: int) -> None:
     if matrix.dim() != 2:
         checks.check_rank(matrix, 2, 2, op=op, name=f"{name}, which is [batch, vocabulary],")
     check_vocabulary(op, name, matrix, limit)
+
+
+def check_rows(op: str, name: str, matrix: Tensor, limit: int, seeds: Tensor, positions: Tensor) -> None:
+    check_matrix(op, name, matrix, limit)
     check_one_a_row(op, "seeds", seeds, torch.int64, matrix)
     check_one_a_row(op, "positions", positions, torch.int64, matrix)
 
@@ -50,14 +54,17 @@ def batch_by_rows(sampler: Kernel) -> None:
     """Under vmap, a batch of batches is one longer batch."""
 
     @sampler.vmap
-    def rule(info: Any, in_dims: Sequence[Any], *arguments: Any) -> tuple[Tensor, int]:
+    def rule(info: Any, in_dims: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
         def merged(value: Any, dim: Any) -> Any:
             if isinstance(value, list):
                 return [merged(*pair) for pair in zip(value, dim)]
             return batch_first(value, dim, info.batch_size).flatten(0, 1) if isinstance(value, Tensor) else value
 
-        result = sampler.op(*map(merged, arguments, in_dims))
-        return result.unflatten(0, batch_first(arguments[0], in_dims[0], info.batch_size).shape[:2]), 0
+        results = sampler.op(*map(merged, arguments, in_dims))
+        sizes = batch_first(arguments[0], in_dims[0], info.batch_size).shape[:2]
+        if isinstance(results, Tensor):
+            return results.unflatten(0, sizes), 0
+        return tuple(result.unflatten(0, sizes) for result in results), (0,) * len(results)
 
 
 @kernel("_checked_tokens(str op, Tensor tokens) -> Tensor", lambda op, tokens: torch.empty_like(tokens))

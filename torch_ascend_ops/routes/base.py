@@ -10,6 +10,7 @@ from torch import Tensor
 from ..definition.box import Shard
 from ..definition.distributions import NOISE, Draw
 from ..definition.sampler_settings import Settings
+from ..definition.sampling import Kept
 from ..definition.stream import ROUND
 from ..definition.tickets import FAULTS_OF_LOGITS, FAULTS_OF_WEIGHTS, decide, decide_top
 from ..key import Key, RowKeys
@@ -24,6 +25,7 @@ class Kind(str, Enum):
     FOLD_IN = "fold_in"
     PROBS = "sample_from_probs"
     LOGITS = "sample_from_logits"
+    KEPT = "filter_logits and token_logprobs"
     TOP_TOKENS = "multinomial"
     FINE_NOISE = "gumbel_softmax"
 
@@ -124,6 +126,10 @@ class Route:
 
     def logits_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
         """A bad position or setting on the device gives INVALID_TICKET."""
+        raise NotImplementedError
+
+    def kept_tokens(self, op: str, logits: Tensor, settings: Settings) -> Kept:
+        """A bad setting on the device gives the mass INVALID_TICKET."""
         raise NotImplementedError
 
     def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:

@@ -87,8 +87,10 @@ class NativeCpu(PlainTorch):
         return best
 
     def logits_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+        if isinstance(settings.min_p, Tensor) or settings.min_p:
+            return super().logits_tickets(logits, keys, settings)
         with _cpu.StandardFloats():
-            per_row = keys.seeds, keys.positions, *settings.as_tensors(len(logits), logits.device)
+            per_row = keys.seeds, keys.positions, *settings.as_tensors(len(logits), logits.device)[:3]
         held = [each if each is None else each.contiguous() for each in per_row]
         dtypes = torch.int64, torch.int64, *(setting.dtype for setting in SETTINGS)
         seeds, positions, temperature, top_k, top_p = (

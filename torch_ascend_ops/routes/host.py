@@ -8,10 +8,19 @@ from torch import Tensor
 from ..definition.box import Shard
 from ..definition.distributions import Draw
 from ..definition.sampler_settings import Settings
+from ..definition.sampling import Kept
 from ..definition.tickets import INVALID_TICKET, tokens_of, top_tokens_of
 from ..key import Key, RowKeys
 from ..transfers import CPU, refuse_capture
 from .base import Chooser, Job, Kind, Route, fill_by_copies
+
+
+def _on_cpu(settings: Settings, good: Tensor) -> tuple[Tensor, Settings]:
+    """The rows that are still good, and settings that are neutral in the others."""
+    settings = settings.mapped(lambda setting, values: values.cpu())
+    for setting, values in settings.tensors():
+        good = good & setting.holds(values)
+    return good, settings.mapped(lambda setting, values: torch.where(good, values, setting.neutral))
 
 
 class Host(Route):
@@ -64,11 +73,14 @@ class Host(Route):
 
     def sample_logits(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
         cpu, keys = self._cpu(keys.op, Job(Kind.LOGITS), logits.device), keys.on_host(logits.device)
-        good, settings = keys.good_rows(), settings.mapped(lambda setting, values: values.cpu())
-        for setting, values in settings.tensors():
-            good &= setting.holds(values)
-        harmless = settings.mapped(lambda setting, values: torch.where(good, values, setting.neutral))
+        good, harmless = _on_cpu(settings, keys.good_rows())
         return torch.where(good, tokens_of(cpu.logits_tickets(logits.cpu(), keys, harmless)), -1).to(logits.device)
+
+    def kept_tokens(self, op: str, logits: Tensor, settings: Settings) -> Kept:
+        cpu = self._cpu(op, Job(Kind.KEPT), logits.device)
+        good, harmless = _on_cpu(settings, torch.ones(len(logits), dtype=torch.bool, device=CPU))
+        mask, mass, largest = cpu.kept_tokens(op, logits.cpu(), harmless)
+        return Kept(*(each.to(logits.device) for each in (mask, torch.where(good, mass, INVALID_TICKET), largest)))
 
     def top_tokens(self, probs: Tensor, key: Key, count: int) -> Tensor:
         cpu = self._cpu(key.op, Job(Kind.TOP_TOKENS), probs.device)

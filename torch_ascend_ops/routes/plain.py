@@ -12,6 +12,7 @@ from ..definition import fill, fine_noise, philox, sampling
 from ..definition.box import Box, Shard
 from ..definition.distributions import EXPONENTIAL, Draw
 from ..definition.sampler_settings import Settings
+from ..definition.sampling import Kept
 from ..definition.stream import piece_limit
 from ..definition.tickets import INVALID_TICKET
 from ..key import Key, RowKeys
@@ -27,13 +28,21 @@ def standard_floats(device: torch.device) -> AbstractContextManager[object]:
     return _cpu.StandardFloats() if device.type == "cpu" else nullcontext()
 
 
-def _in_batches(matrix: Tensor, tickets: Callable[[slice], Tensor]) -> Tensor:
+def _in_batches(matrix: Tensor, compute: Callable[[slice], Any]) -> Any:
     """An accelerator takes all rows at once. A CPU takes a few at a time, which needs little memory."""
     if not matrix.is_cpu:
-        return tickets(slice(None))
+        return compute(slice(None))
     step = max(1, _CPU_BATCH // matrix.shape[1])
     with standard_floats(matrix.device):
-        return torch.cat([tickets(slice(first, first + step)) for first in range(0, len(matrix), step)])
+        results = [compute(slice(first, first + step)) for first in range(0, len(matrix), step)]
+    return torch.cat(results) if isinstance(results[0], Tensor) else Kept(*map(torch.cat, zip(*results)))
+
+
+def _settings_of_rows(op: str, logits: Tensor, settings: Settings) -> Callable[[slice], list[Any]]:
+    with standard_floats(logits.device):
+        uploaded = settings.mapped(lambda setting, values: upload(op, setting.name, values, logits.device))
+        per_row = uploaded.as_tensors(len(logits), logits.device)
+    return lambda rows: [values if values is None else values[rows] for values in per_row]
 
 
 def void_bad_rows(tickets: Tensor, keys: RowKeys, settings: Settings = Settings()) -> Tensor:  # noqa: B008
@@ -106,16 +115,18 @@ class PlainTorch(Route):
 
     def logits_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
         device, each = logits.device, self.key_of_each_row(keys, logits.device)
-        with standard_floats(logits.device):
-            uploaded = settings.mapped(lambda setting, values: upload(keys.op, setting.name, values, device))
-            per_row = uploaded.as_tensors(len(logits), device)
+        settings_of = _settings_of_rows(keys.op, logits, settings)
 
         def tickets(rows: slice) -> Tensor:
             noise = self.fine_rows(each[rows], Shard.whole(logits.shape[1]), device)
-            ours: list[Any] = [values if values is None else values[rows] for values in per_row]
-            return sampling.logits_tickets(logits[rows], noise, *ours)
+            return sampling.logits_tickets(logits[rows], noise, *settings_of(rows))
 
         return void_bad_rows(_in_batches(logits, tickets), keys, settings)
+
+    def kept_tokens(self, op: str, logits: Tensor, settings: Settings) -> Kept:
+        settings_of, good = _settings_of_rows(op, logits, settings), settings.good_rows()
+        kept = _in_batches(logits, lambda rows: sampling.kept_tokens(logits[rows], *settings_of(rows)))
+        return kept if good is None else kept._replace(mass=torch.where(good, kept.mass, INVALID_TICKET))
 
     def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:
         noise = self.fine_noise(key, Shard.whole(probs.numel()), probs.device).view(probs.shape)

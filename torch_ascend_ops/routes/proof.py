@@ -123,24 +123,38 @@ class _Prover:
         got = self.route.tokens_of_probs(OP, self.route.probs_tickets(weights.to(self.device), there, *place))
         yield Trial("a shard's tokens", got, tokens_of(self.cpu.probs_tickets(weights, here, *place)))
 
-    def logits(self) -> Iterator[Trial]:
+    def short_logits(self) -> list[tuple[Tensor, Settings]]:
         short = self.noise(12, 300)
         short[:4], short[4], short[5, ::2] = short[:4].round().clamp(max=2), 0, -math.inf
         short[4, ::3], short[9, 7], short[10, 299], short[11] = -0.0, math.nan, math.inf, -math.inf
         per_row = Settings(
             short.new_tensor([0, 1, 0.5, 2, 0, 1, 1e-30, 0.7, 3e38, 1, 1, 1]),
-            _int64([0, 5, 0, 299, 3, 200, 1, 50, 0, 0, 0, 0]),
+            _int64([0, 5, -1, 299, 3, 200, 1, 50, 0, 0, 0, 0]),
             short.new_tensor([1, 0.5, 0.1, 1, 1, 0.9, 1, 0.95, 0.01, 1, 1, 1]),
+            short.new_tensor([0, 0, 0, 0.5, 1, 0.2, 0, 0.01, 0, 0, 0, 0]),
         )
-        cases = [(short, each) for each in (per_row, Settings(0.7, 50, 0.95), Settings(top_p=0.3), Settings(0.0))]
-        for logits, settings in [*cases, (self.long_weights().log(), Settings())]:
+        numbers = Settings(0.7, 50, 0.95), Settings(top_p=0.3), Settings(min_p=0.1), Settings(0.0)
+        return [(short, each) for each in (per_row, *numbers)]
+
+    def settings_there(self, settings: Settings) -> Settings:
+        return settings.mapped(lambda setting, values: values.to(self.device))
+
+    def logits(self) -> Iterator[Trial]:
+        for logits, settings in [*self.short_logits(), (self.long_weights().log(), Settings())]:
             there, here = self.row_keys(logits)
-            got = self.route.sample_logits(
-                logits.to(self.device), there, settings.mapped(lambda setting, values: values.to(self.device))
-            )
+            got = self.route.sample_logits(logits.to(self.device), there, self.settings_there(settings))
             yield Trial(
                 f"tokens of {logits.shape[1]:,}", got, tokens_of(self.cpu.logits_tickets(logits, here, settings))
             )
+
+    def kept(self) -> Iterator[Trial]:
+        for logits, settings in self.short_logits():
+            got = self.route.kept_tokens(OP, logits.to(self.device), self.settings_there(settings))
+            want = self.cpu.kept_tokens(OP, logits, settings)
+            good = tokens_of(want.mass) >= 0
+            yield Trial("masses", got.mass, want.mass)
+            yield Trial("the kept tokens", got.mask.cpu()[good], want.mask[good])
+            yield Trial("the largest logits", got.largest.cpu()[good] + 0, want.largest[good] + 0)  # either zero
 
     def top_tokens(self) -> Iterator[Trial]:
         key = Key.of_ints(OP, SMALLEST_SEED)
@@ -157,6 +171,7 @@ class _Prover:
             Kind.FOLD_IN: self.fold_in,
             Kind.PROBS: self.probs,
             Kind.LOGITS: self.logits,
+            Kind.KEPT: self.kept,
             Kind.TOP_TOKENS: self.top_tokens,
             Kind.FINE_NOISE: self.fine_noise,
         }

@@ -1,0 +1,173 @@
+"""filter_logits and token_logprobs: the distribution that sample_from_logits draws from."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _torch, sharding
+from ..arguments import check_tensor
+from ..definition.sampler_settings import Settings
+from ..definition.sampling import MASS_BITS, exponents_of
+from ..definition.stream import DTYPES
+from ..definition.tickets import FAULTS_OF_LOGITS, INVALID_TICKET, NO_TICKET, decide
+from ..errors import InvalidArgumentError
+from ..library import Keys, composite, kernel
+from ..routes.base import Job, Kind
+from ..routes.choice import route_for
+from ..transfers import upload
+from . import leading, rows, samples
+from .contract import check_memory, needs_grad
+from .info import OPS, OpInfo
+from .logits import MAX_LOGITS
+from .tokens import batch_by_rows, check_matrix
+
+FILTER_OP, LOGPROBS_OP = "filter_logits", "token_logprobs"
+_JOB = Job(Kind.KEPT)
+
+
+def _check(op: str, logits: Tensor, tokens: Tensor | None, settings: Settings) -> None:
+    check_matrix(op, "logits", logits, MAX_LOGITS)
+    rows.check_settings(op, logits, settings)
+    if tokens is not None:
+        rows.check_one_a_row(op, "tokens", tokens, torch.int64, logits)
+
+
+def _results_like(logits: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    per_row = (logits.new_empty(logits.shape[:1], dtype=torch.float32) for _ in range(3))
+    return logits.new_empty(logits.shape, dtype=torch.bool), *per_row
+
+
+@kernel(
+    f"_kept_tokens(Tensor logits, str op, Tensor? tokens, {rows.SETTINGS_SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)",
+    _results_like,
+)
+def _kept_tokens(logits: Tensor, op: str, tokens: Tensor | None, *fields: Any) -> tuple[Tensor, ...]:
+    """The mask; and for each row its total weight, NaN if it is bad, its largest logit and what to divide by."""
+    settings = Settings.of(*fields)
+    _check(op, logits, tokens, settings)
+    check_memory(op, "logits", logits)
+    rows.see_settings(op, settings)
+    for row, token in enumerate(tokens.tolist() if tokens is not None and tokens.is_cpu else ()):
+        if not 0 <= token < logits.shape[1]:
+            raise InvalidArgumentError(op, f"tokens must be from 0 to {logits.shape[1] - 1}, got {token} in row {row}")
+    if len(logits) == 0:
+        return _results_like(logits)
+    mask, mass, largest = route_for(op, _JOB, logits.device).kept_tokens(op, logits, settings)
+    if mass.is_cpu:
+        decide(op, "logits", mass, FAULTS_OF_LOGITS)
+    total = torch.where((mass != NO_TICKET) & (mass != INVALID_TICKET), mass.float() * 2.0**-MASS_BITS, math.nan)
+    temperature = upload(op, "temperature", settings.as_tensors(len(logits), logits.device)[0], logits.device)
+    return mask, total, largest, torch.where(temperature == 0, 1.0, temperature)
+
+
+batch_by_rows(_kept_tokens)
+
+
+@composite(f"_filter_logits(Tensor logits, {rows.SETTINGS_SCHEMA}) -> Tensor")
+def _filter_logits(keys: Keys, logits: Tensor, numbers: list[float], tensors: list[Tensor | None]) -> Tensor:
+    tensors = list(map(sharding.whole_of, tensors))
+    if sharding.is_dtensor(logits):
+        return sharding.on_gathered(_filter_logits, logits, numbers, tensors)
+    _check(FILTER_OP, logits, None, Settings.of(numbers, tensors))
+    mask, *per_row = _kept_tokens(keys, logits.detach(), FILTER_OP, None, numbers, tensors)
+    total, largest, temperature = (each[:, None] for each in per_row)
+    # A row whose quotients would overflow is moved first, which leaves its softmax as it is.
+    shift = torch.where((largest / temperature).abs() < math.inf, 0.0, largest) + total * 0
+    return torch.where(mask, (logits.float() - shift) / temperature, total * -math.inf)
+
+
+@composite(f"_token_logprobs(Tensor logits, Tensor tokens, {rows.SETTINGS_SCHEMA}) -> Tensor")
+def _token_logprobs(
+    keys: Keys, logits: Tensor, tokens: Tensor, numbers: list[float], tensors: list[Tensor | None]
+) -> Tensor:
+    tokens, tensors = sharding.whole_of(tokens), list(map(sharding.whole_of, tensors))
+    if sharding.is_dtensor(logits):
+        return sharding.on_gathered(_token_logprobs, logits, tokens, numbers, tensors)
+    _check(LOGPROBS_OP, logits, tokens, Settings.of(numbers, tensors))
+    mask, total, largest, temperature = _kept_tokens(keys, logits.detach(), LOGPROBS_OP, tokens, numbers, tensors)
+    tokens = tokens.to(logits.device)
+    exists = (tokens >= 0) & (tokens < logits.shape[1])
+    columns = torch.where(exists, tokens, 0)[:, None]
+    is_kept = mask.gather(-1, columns)[:, 0]
+    exponents = exponents_of(logits.detach().gather(-1, columns)[:, 0].float(), largest, temperature)
+    logprobs = torch.where(exists, torch.where(is_kept, exponents, -math.inf) - total.log(), math.nan)
+    # A transform hides whether the tensor beneath it needs a gradient.
+    if not (needs_grad([logits]) or _torch.may_be_in_forward_ad() or _torch.may_be_transformed()):
+        return logprobs
+    # The value stays that of the sampler's own masses. torch's softmax gives only the derivatives.
+    scaled = torch.where(mask, exponents_of(logits.float(), largest[:, None], temperature[:, None]), -math.inf)
+    by_torch = torch.where(logprobs > -math.inf, scaled.log_softmax(-1).gather(-1, columns)[:, 0], 0.0)
+    return logprobs + (by_torch - by_torch.detach())
+
+
+def filter_logits(
+    logits: Tensor,
+    temperature: rows.Floats = 1.0,
+    top_k: rows.Ints | None = None,
+    top_p: rows.Floats | None = None,
+    min_p: rows.Floats | None = None,
+) -> Tensor:
+    """`logits / temperature` in float32, with -inf for the tokens that `sample_from_logits` removes."""
+    check_tensor(FILTER_OP, "logits", logits)
+    flat, settings = _as_rows(FILTER_OP, logits, temperature, top_k, top_p, min_p)
+    return _filter_logits(flat, *settings).view(logits.shape)
+
+
+def token_logprobs(
+    logits: Tensor,
+    tokens: rows.Ints,
+    temperature: rows.Floats = 1.0,
+    top_k: rows.Ints | None = None,
+    top_p: rows.Floats | None = None,
+    min_p: rows.Floats | None = None,
+) -> Tensor:
+    """The float32 log-probability with which `sample_from_logits` draws each row's token. -inf if it never does."""
+    check_tensor(LOGPROBS_OP, "logits", logits)
+    flat, settings = _as_rows(LOGPROBS_OP, logits, temperature, top_k, top_p, min_p)
+    return _token_logprobs(flat, leading.flat_tokens(LOGPROBS_OP, logits, tokens), *settings).view(logits.shape[:-1])
+
+
+def _as_rows(op: str, logits: Tensor, *settings: Any) -> tuple[Tensor, tuple[list[float], list[Tensor | None]]]:
+    flat = leading.flat_rows(op, "logits", logits)
+    return flat, rows.as_settings(
+        op, flat, *(settings if logits.dim() == 2 else leading.flat_settings(op, logits, *settings))
+    )
+
+
+def _filter_samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
+    for logits in samples.logits():
+        yield logits.to(device), 0.5, 50, 0.95, 0.01
+        yield logits.to(device), [0, 1, 2, 1, 1, 1], [0, 1, -1, 9, 0, 0], torch.linspace(0.1, 1, 6).to(device)
+
+
+def _logprob_samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
+    for logits, *settings in _filter_samples(device):
+        yield logits, logits.cpu().float().topk(3).indices[:, -1].to(device), *settings
+
+
+def _with_torch(logits: Tensor) -> Tensor:
+    return logits.masked_fill(logits < logits.topk(50).values[:, -1:], -math.inf)
+
+
+OPS.append(
+    OpInfo(
+        filter_logits,
+        _filter_samples,
+        lambda chip: DTYPES,
+        lambda x: (lambda: filter_logits(x, top_k=50), lambda: _with_torch(x)),
+        (_JOB,),
+    )
+)
+OPS.append(
+    OpInfo(
+        token_logprobs,
+        _logprob_samples,
+        lambda chip: DTYPES,
+        lambda x: (lambda: token_logprobs(x, [0] * len(x), top_k=50), lambda: _with_torch(x).log_softmax(-1)[:, 0]),
+        (_JOB,),
+        device_ulps=8,
+    )
+)
