@@ -105,3 +105,23 @@ def words_of_every_uniform():
         for first in range(2**power, 2 ** (power + 1), 2**21 * step):
             yield np.arange(first, first + 2**21 * step, step, dtype=np.uint32)
     yield np.array([2**32 - 1], dtype=np.uint32)
+
+
+def line(count, seed, first=0):
+    """m of the elements from `first` on."""
+    index = np.arange(count, dtype=np.uint64) + np.uint64(first)
+    high, low = divmod(index // 4, 2**32)
+    words = np.choose((index % 4).astype(np.int64), philox((low, high, 0, 0), seed))
+    return (words % 2**23).astype(np.float32) * np.float32(2**-23)
+
+
+def normal(count, seed):
+    """In float64."""
+    first, second = line(count + count % 2, seed).astype(np.float64).reshape(-1, 2).T
+    radius, angle = np.sqrt(-2 * np.log(np.maximum(first, 1e-7))), 2 * np.pi * second
+    return np.stack([radius * np.sin(angle), radius * np.cos(angle)], 1).reshape(-1)[:count]
+
+
+def integers(count, seed, low, high):
+    digits = (line(4 * count, seed) * 2**23).astype(np.int64).reshape(-1, 4).tolist()
+    return [low + ((a << 69 | b << 46 | c << 23 | d) * (high - low) >> 92) for a, b, c, d in digits]

@@ -76,6 +76,33 @@ def check_fill_of_views_and_in_other_modes(meshes):
         assert_same(leaf.grad.full_tensor(), oracle.noise((6, 9), 1))
 
 
+def check_every_draw_on_plain_and_strided_shards(meshes):
+    strided = [
+        (meshes[1], [_StridedShard(0, split_factor=2), Shard(0)]),  # FSDP over tensor parallelism
+        (meshes[1], [_StridedShard(1, split_factor=3), Replicate()]),
+        (meshes[0], [_StridedShard(0, split_factor=2)]),
+    ]
+    for shape in ((8, 12), (11, 7)):
+        p, seeds = torch.rand(shape), torch.arange(shape[0])
+        fills = [
+            lambda x: ao.stateless_exponential_(x, 1),
+            lambda x: ao.stateless_normal_(x, 1),
+            lambda x, seeds=seeds: ao.stateless_uniform_(x, seeds),
+            lambda x, p=p: ao.stateless_bernoulli_(x, 1, p),
+            lambda x: ao.stateless_randint_(x.long(), 1, 0, 1000),
+        ]
+        for (mesh, placements), fill in itertools.product([*layouts(meshes[:2], 2), *strided], fills):
+            assert_shard_of(fill(spread(torch.zeros(shape), mesh, placements)), fill(torch.zeros(shape)))
+        for mesh, placements in layouts(meshes[:2], 2):
+            x = spread(p, mesh, placements).requires_grad_()
+            for seed in (1, seeds):
+                dropped = ao.stateless_dropout(x, seed)
+                assert_shard_of(dropped.detach(), ao.stateless_dropout(p, seed))
+                assert_shard_of(torch.autograd.grad(dropped, x, x.detach())[0], ao.stateless_dropout(p, seed))
+            assert_shard_of(ao.gumbel_softmax(x, seeds, hard=True).detach(), ao.gumbel_softmax(p, seeds, hard=True))
+            assert_shard_of(ao.stateless_bernoulli_(torch.zeros_like(x), 1, x), ao.stateless_bernoulli(shape, 1, p))
+
+
 def check_ranks_outside_the_mesh(meshes):
     x = ao.stateless_exponential_(spread(torch.zeros(6), DeviceMesh("cpu", [3, 1]), [Shard(0)]), 1)
     want = {3: oracle.noise((6,), 1)[:3], 1: oracle.noise((6,), 1)[3:]}
@@ -107,12 +134,14 @@ def check_compiled(meshes):
 
 
 def check_refusals(meshes):
-    for placement in (Partial(), _StridedShard(0, split_factor=2)):
+    for placement in (_StridedShard(0, split_factor=2), Partial()):
         x = DTensor.from_local(torch.ones(4, 4), meshes[0], [placement], shape=(16, 4), stride=(4, 1))
-        with refused("placements of self must be Shard or Replicate", x.to_local()):
-            ao.stateless_exponential_(x, 1)
         with refused("placements of probs"):
             ao.sample_from_probs(x, range(16), 0)
+    with refused("placements of self must be Shard or Replicate", x.to_local()):
+        ao.stateless_exponential_(x, 1)
+    with refused("whole and start are for plain tensors"):
+        ao.stateless_normal_(spread(torch.ones(4), meshes[0], [Shard(0)]), 1, whole=[8])
     misshapen = DTensor.from_local(torch.ones(3), meshes[0], [Shard(0)], shape=(16,), stride=(1,))
     with refused(r"must have shape \[4\]", misshapen.to_local()):
         ao.stateless_exponential_(misshapen, 1)
@@ -178,6 +207,8 @@ def check_other_functions(meshes):
         assert_shard_of(
             ao.sample_from_logits(sharded, range(5), 0, 0.7, 4), ao.sample_from_logits(x, range(5), 0, 0.7, 4)
         )
+        assert_shard_of(ao.token_logprobs(sharded, range(5), 0.7).detach(), ao.token_logprobs(x, range(5), 0.7))
+        assert_shard_of(ao.filter_logits(sharded[None], top_k=2).detach(), ao.filter_logits(x[None], top_k=2))
         assert_shard_of(ao.multinomial(sharded.abs(), 2, 1), ao.multinomial(x.abs(), 2, 1))
     cancelling = DTensor.from_local(torch.tensor([(-1.0) ** dist.get_rank()]), meshes[0], [Partial()])
     assert not ao.any(cancelling).full_tensor()

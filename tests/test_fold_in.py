@@ -39,6 +39,16 @@ def test_other_spellings(backend):
     assert_same(ao.fold_in(42, np.arange(3)), bits([expected(42, each) for each in range(3)]))
 
 
+def test_a_string_is_its_digest():
+    """From `printf layers.0 | b2sum -l 64`, and the same for the other."""
+    first, second = (int.from_bytes(bytes.fromhex(each), "little") for each in ("84cee03bf5c43b6e", "efdedba9d9425bf2"))
+    assert ao.fold_in(42, "layers.0", 3) == ao.fold_in(42, first, 3)
+    assert_same(ao.fold_in(42, ["layers.0", "\u5c42", 7]), bits([expected(42, each) for each in (first, second, 7)]))
+    compiled = torch.compile(lambda seed, name: ao.fold_in(seed, name), fullgraph=True, backend="eager")
+    for name, digest in (("layers.0", first), ("\u5c42", second)):
+        assert_same(compiled(bits([42]), name), bits([expected(42, digest)]))
+
+
 def test_vmap():
     first, second = torch.arange(3), torch.arange(8).view(2, 4)
     assert_same(torch.vmap(ao.fold_in, in_dims=(0, None))(first, second), ao.fold_in(first[:, None, None], second))
@@ -49,7 +59,8 @@ def test_vmap():
     ("arguments", "message"),
     [
         ((2**64, 1), "seed must fit 64 bits"),
-        ((1, "layer"), "each id must be an integer, got 'layer'"),
+        (("layer", 1), "seed must be an integer, got 'layer'"),
+        ((1, b"layer"), "each id must be an integer"),
         ((1, torch.ones(2)), "each id must hold integers"),
         ((torch.arange(2), torch.arange(3)), "do not broadcast"),
     ],

@@ -7,17 +7,19 @@ from helpers import refused, state
 
 import torch_ascend_ops  # noqa: F401
 
-KEY, NO_LAYOUT, LAYOUT = (state(1), 0, state(4), 0), ([], [], [], []), ([4, 12], [1], [2], [0, 1])
+KEY, NO_LAYOUT, LAYOUT = (state(1), 0, state(4), 0), ([],) * 6, ([4, 12], [1], [2], [0, 1])
 
 
 def calls():
     x, seeds, ones = torch.rand(4, 6), torch.arange(4), torch.ones(4)
     key = tuple(each.clone() if isinstance(each, torch.Tensor) else each for each in KEY)
     return {
-        "_draw": (x, "op", "exponential", [1.0], None, [], *key, *NO_LAYOUT),
+        "_draw": (x, x / 2, "op", "dropout", [0.5], None, [], key[0], 0, None, 0, *NO_LAYOUT),
+        "_dropped": (x, "op", "dropout", [0.5], None, [], key[0], 0, None, 0, *LAYOUT, [], []),
+        "_replaced_tokens": (x, 2, *key),
         "_fill_exponential": (x, *key, 1.0),
         "_fill_shard": (x, *key, 1.0, *LAYOUT),
-        "_fine_noise": (x, *key, *LAYOUT),
+        "_fine_noise": (x, *key, *LAYOUT, [], []),
         "_fold_seeds": (seeds, seeds + 1),
         "_tokens_from_probs": (x, seeds, seeds + 1),
         "_tickets_from_shard": (x, seeds, seeds + 1, *LAYOUT),
@@ -48,7 +50,7 @@ SPOILERS = {
 }
 # Any number of rows is a good call for these, and only the shape of `like` counts.
 HARMLESS = {
-    *((name, 0, "fewer rows") for name in ("_draw", "_fill_exponential", "_top_tokens", "_any")),
+    *((name, 0, "fewer rows") for name in ("_replaced_tokens", "_fill_exponential", "_top_tokens", "_any")),
     *(("_fine_noise", 0, how) for how in ("another dtype", "freed", "shrunk")),
 }
 
@@ -80,4 +82,4 @@ def test_a_rank_outside_the_mesh_holds_no_elements():
 
 def test_a_graph_from_a_later_release_says_so():
     with refused("draws from 'cauchy', which this version lacks"):
-        torch.ops.ascend._draw(torch.empty(2), "op", "cauchy", [], None, [], *KEY, *NO_LAYOUT)
+        torch.ops.ascend._draw(torch.empty(2), None, "op", "cauchy", [], None, [], *KEY, *NO_LAYOUT)

@@ -59,7 +59,7 @@ def test_the_fine_noise_is_exponential_far_below_the_streams_smallest_value():
     count, least = 2**24, []
     for seed in range(30):
         like = torch.empty(1).expand(count)
-        least.append(torch.ops.ascend._fine_noise(like, None, seed, None, 0, [], [], [], []).min().item() * count)
+        least.append(torch.ops.ascend._fine_noise(like, None, seed, None, 0, *[[]] * 6).min().item() * count)
     assert stats.kstest(least, "expon").pvalue > 0.01 and min(least) < 0.2
 
 

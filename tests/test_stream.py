@@ -18,7 +18,7 @@ from torch_ascend_ops.definition import philox, stream
 from torch_ascend_ops.definition.box import Box, Shard
 from torch_ascend_ops.definition.distributions import NOISE
 from torch_ascend_ops.key import Key
-from torch_ascend_ops.routes import base
+from torch_ascend_ops.routes import base, slabs
 from torch_ascend_ops.routes.choice import route_for
 
 SMALL = [case for case in VECTORS["exponential"] if "sha256" in case]
@@ -141,7 +141,7 @@ def test_any_block_of_a_tensor_can_be_filled_alone(backend, block, dtype, thread
 
 @pytest.mark.parametrize("slab", [1, 7, 40, 100])
 def test_a_strided_tensor_is_filled_a_slab_at_a_time(backend, monkeypatch, slab):
-    monkeypatch.setattr(base, "_SLAB", slab)
+    monkeypatch.setattr(slabs, "SLAB", slab)
     x = torch.empty(9, 5, 3).permute(2, 1, 0)
     fill(x, 9, 12, Shard(Box.within((4, 5, 20), (1, 0, 6), x.shape), 400))
     assert_same(x, oracle.noise((4, 5, 20), 9, 12)[1:, :, 6:15])

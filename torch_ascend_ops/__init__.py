@@ -19,14 +19,21 @@ from .errors import (
 )
 from .ops import released as _released  # noqa: F401
 from .ops.any import any as any
+from .ops.bernoulli import stateless_bernoulli, stateless_bernoulli_
+from .ops.dropout import stateless_dropout
 from .ops.exponential import stateless_exponential, stateless_exponential_
 from .ops.fold_in import fold_in
 from .ops.gumbel import gumbel_softmax
 from .ops.logits import sample_from_logits
 from .ops.logprobs import filter_logits, token_logprobs
 from .ops.multinomial import multinomial
+from .ops.normal import stateless_normal, stateless_normal_
 from .ops.probs import sample_from_probs
+from .ops.randint import stateless_randint, stateless_randint_
+from .ops.randperm import stateless_randperm
 from .ops.stack import stack
+from .ops.trunc_normal import stateless_trunc_normal, stateless_trunc_normal_
+from .ops.uniform import stateless_uniform, stateless_uniform_
 from .processor import SeededSampler
 from .routes.choice import use_backend
 
@@ -53,8 +60,20 @@ __all__ = [
     "sample_from_logits",
     "sample_from_probs",
     "stack",
+    "stateless_bernoulli",
+    "stateless_bernoulli_",
+    "stateless_dropout",
     "stateless_exponential",
     "stateless_exponential_",
+    "stateless_normal",
+    "stateless_normal_",
+    "stateless_randint",
+    "stateless_randint_",
+    "stateless_randperm",
+    "stateless_trunc_normal",
+    "stateless_trunc_normal_",
+    "stateless_uniform",
+    "stateless_uniform_",
     "target",
     "token_logprobs",
     "use_backend",

@@ -134,3 +134,14 @@ def ranks_of_sibling_meshes(mesh: Any) -> list[int]:
     """The same on every rank. `mesh.mesh` holds only the slice that this rank is in."""
     with without_modes():
         return mesh._layout.remap_to_tensor(mesh._rank_map).flatten().tolist()
+
+
+def split_factor(placement: Any) -> int | None:
+    """That of a `_StridedShard`, and None for any other placement."""
+    return int(placement.split_factor) if type(placement).__name__ == "_StridedShard" else None
+
+
+def constant_when_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.compiler.assume_constant_result, without the seconds that it takes to import."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function

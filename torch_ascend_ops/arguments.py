@@ -27,7 +27,7 @@ def check_tensor(op: str, name: str, value: object) -> None:
         raise InvalidArgumentError(op, f"{name} must be a tensor, got {shown(value)}")
 
 
-def _as_integer(op: str, name: str, value: Any) -> int:
+def as_integer(op: str, name: str, value: Any) -> int:
     if type(value) is int or isinstance(value, torch.SymInt):
         return value  # type: ignore[return-value]
     if not isinstance(value, bool):
@@ -39,7 +39,7 @@ def _as_integer(op: str, name: str, value: Any) -> int:
 
 
 def as_int(op: str, name: str, value: Any) -> int:
-    number = _as_integer(op, name, value)
+    number = as_integer(op, name, value)
     if not isinstance(number, torch.SymInt) and not -INT64_MAX - 1 <= number <= INT64_MAX:
         raise InvalidArgumentError(op, f"{name} overflows int64: it must be from -2**63 to 2**63 - 1, got {number}")
     return number
@@ -96,7 +96,7 @@ def signed(bits: int) -> int:
 
 def as_bits(op: str, name: str, value: Any) -> int:
     """Any 64-bit integer, signed or not, as the int64 with its bits."""
-    number = _as_integer(op, name, value)
+    number = as_integer(op, name, value)
     if not -(2**63) <= number < 2**64:
         raise InvalidArgumentError(op, f"{name} must fit 64 bits, from -2**63 to 2**64 - 1, got {number}")
     return signed(number)

@@ -1,11 +1,12 @@
 """Which numbers a call draws. Only this module reads a seed back, checks an offset or refuses a stale key."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .arguments import INT64_MAX, IntOrTensor, as_bits, as_int, as_traced, shown, signed
+from .arguments import INT64_MAX, shown, signed
 from .errors import InvalidArgumentError
 from .memory import check_storage
 from .transfers import refuse_capture, refuse_stale, upload
@@ -31,21 +32,16 @@ def _check_total(op: str, total: int) -> None:
 
 
 def _read_back(op: str, device: torch.device, **named: Tensor) -> list[list[int]]:
-    """Tensors of one length, for a call on `device`, with one sync at most."""
+    """Some 1-d tensors, for a call on `device`. Two of one length share their sync."""
     hidden = [tensor for tensor in named.values() if not tensor.is_cpu]
     for name, tensor in named.items():
         if tensor.is_cpu:
             refuse_stale(op, device, name)
     if hidden:
         refuse_capture(op, device, "this route takes seeds as host integers, and reading them back would sync")
-    fetched = iter(torch.stack(hidden).tolist() if len(hidden) > 1 else [each.tolist() for each in hidden])
+    is_even = len(hidden) > 1 and hidden[0].shape == hidden[1].shape
+    fetched = iter(torch.stack(hidden).tolist() if is_even else [each.tolist() for each in hidden])
     return [tensor.tolist() if tensor.is_cpu else next(fetched) for tensor in named.values()]
-
-
-def _one_element(op: str, name: str, tensor: Tensor) -> Tensor:
-    if tensor.numel() != 1 or tensor.dtype not in (torch.int64, torch.uint64):
-        raise InvalidArgumentError(op, f"{name} must be an int or an int64 tensor of one element, got {shown(tensor)}")
-    return (tensor if tensor.dtype == torch.int64 else tensor.view(torch.int64)).reshape(1)
 
 
 class Key(NamedTuple):
@@ -72,69 +68,80 @@ class Key(NamedTuple):
         return {name: tensor for name, tensor in named.items() if tensor is not None}
 
     @property
-    def device(self) -> torch.device | None:
-        """Where a result goes by default."""
-        tensors = list(self.tensors.values())
-        accelerators = [tensor.device for tensor in tensors if not tensor.is_cpu]
-        return accelerators[0] if accelerators else tensors[0].device if tensors else None
+    def is_per_row(self) -> bool:
+        """With one row, a seed for each is the same as one for all."""
+        return self.seed_tensor is not None and self.seed_tensor.shape[0] != 1
 
-    def check(self, device: torch.device) -> None:
-        """Looks at metadata alone, so a tracer can run it."""
+    def check(self, device: torch.device, shape: Sequence[int]) -> None:
+        """For a tensor of `shape`. It looks at metadata alone, so a tracer can run it."""
         for name, tensor in self.tensors.items():
-            if tensor.dtype is not torch.int64 or tensor.shape != (1,) or tensor.layout is not torch.strided:
-                raise InvalidArgumentError(self.op, f"{name} must be an int64 tensor of shape [1], got {shown(tensor)}")
+            rows = shape[0] if name == "seed" and len(shape) else 1
+            is_int64_list = tensor.dtype is torch.int64 and tensor.layout is torch.strided and tensor.dim() == 1
+            if not is_int64_list or (tensor.shape[0] != 1 and tensor.shape[0] != rows):
+                per_row = f", or [{rows}] for a seed for each row" if rows != 1 else ""
+                raise InvalidArgumentError(
+                    self.op, f"{name} must be an int64 tensor of shape [1]{per_row}, got {shown(tensor)}"
+                )
             if not tensor.is_cpu and tensor.device != device:
                 raise InvalidArgumentError(
                     self.op, f"{name} must be on the CPU or on the device of self, {device}, got {tensor.device}"
                 )
 
+    def check_total(self) -> None:
+        _check_total(self.op, self.offset)
+
     def seen(self, device: torch.device) -> "Key":
-        """For a kernel: reads and checks all that the host can see. The tensors that remain are on `device`."""
-        self.check(device)
+        """For a kernel, after `check`: reads and checks all that the host can see.
+
+        The tensors that remain are on `device`, but for a seed for each row, which may be on the CPU.
+        """
         for name, tensor in self.tensors.items():
             check_storage(self.op, name, tensor)
         key = self._reading(device, {name: tensor for name, tensor in self.tensors.items() if tensor.is_cpu})
         if key.offset_tensor is None:
-            _check_total(key.op, key.offset)
+            key.check_total()
         else:
             _check_multiple(key.op, "beside an offset tensor on a device, offset", key.offset)
         return key
 
     def on_host(self, device: torch.device) -> "Key":
-        """A key that was `seen`, as two ints. This syncs if it has a tensor."""
-        key = self._reading(device, self.tensors)
+        """A key that was `seen`, with nothing left on the device. This syncs if something was."""
+        key = self._reading(device, {name: tensor for name, tensor in self.tensors.items() if not tensor.is_cpu})
         if self.offset_tensor is not None:
-            _check_total(key.op, key.offset)
+            key.check_total()
         return key
 
     def advanced(self, extra: int) -> "Key":
         return self._replace(offset=self.offset + extra) if extra else self
 
+    def rows(self, chosen: slice) -> "Key":
+        """Of a key that was `seen`, and has a seed for each row."""
+        assert self.seed_tensor is not None
+        seeds = self.seed_tensor[chosen]
+        if len(seeds) == 1 and seeds.is_cpu:
+            return self._replace(seed_tensor=None, seed=int(seeds))
+        return self._replace(seed_tensor=seeds)
+
+    def each(self) -> list["Key"]:
+        """A key for each row if it has a seed for each, and else itself."""
+        if self.seed_tensor is None or not self.is_per_row:
+            return [self]
+        if self.seed_tensor.is_cpu:
+            return [self._replace(seed_tensor=None, seed=seed) for seed in self.seed_tensor.tolist()]
+        return [self._replace(seed_tensor=seed) for seed in self.seed_tensor.split(1)]
+
     def _reading(self, device: torch.device, named: dict[str, Tensor]) -> "Key":
         if not named:
             return self
         op, seed_tensor, seed, offset_tensor, offset = self
-        for name, (value,) in zip(named, _read_back(op, device, **named)):
-            if name == "seed":
-                seed_tensor, seed = None, value
-            else:
-                offset_tensor, offset = None, offset + value
+        for name, values in zip(named, _read_back(op, device, **named)):
+            if name != "seed":
+                offset_tensor, offset = None, offset + values[0]
+            elif len(values) == 1:
+                seed_tensor, seed = None, values[0]
+            elif not named[name].is_cpu:
+                seed_tensor = torch.tensor(values, dtype=torch.int64, device="cpu")
         return Key(op, seed_tensor, seed, offset_tensor, offset)
-
-
-def as_key(op: str, seed: IntOrTensor, offset: IntOrTensor) -> Key:
-    """From what users type."""
-    seed, offset = as_traced(seed), as_traced(offset)
-    if isinstance(seed, Tensor):
-        seed_tensor, bits = _one_element(op, "seed", seed), 0
-    else:
-        seed_tensor, bits = None, as_bits(op, "seed", seed)
-    if isinstance(offset, Tensor):
-        return Key(op, seed_tensor, bits, _one_element(op, "offset", offset), 0)
-    number = as_int(op, "offset", offset)
-    if not torch.compiler.is_compiling():  # no kernel runs for meta and fake tensors
-        _check_total(op, number)
-    return Key(op, seed_tensor, bits, None, number)
 
 
 class RowKeys(NamedTuple):

@@ -4,21 +4,19 @@ import math
 import sys
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import _torch
-from .definition.box import Box, Shard
 from .errors import InvalidArgumentError
+from .layout import Layout
 
 _MODULE = "torch.distributed.tensor"
 
 DTensor = Any
 Placement = Any
-
-LAYOUT_SCHEMA = "SymInt[] whole, int[] shard_dims, int[] mesh_shape, int[] ranks"
 
 
 def _api() -> Any:
@@ -42,55 +40,6 @@ def pending_max() -> Placement:
     return _api().Partial("max")
 
 
-class Layout(NamedTuple):
-    """How a tensor is spread over ranks, in the terms of LAYOUT_SCHEMA.
-
-    It is the same on every rank, and a kernel finds its own place when it runs. Ranks share the compile
-    cache, whose key leaves out the rank, so a place written into the graph would be reused by the others.
-    """
-
-    whole: Sequence[int]
-    shard_dims: Sequence[int]  # for each dim of the mesh; -1 where it replicates
-    mesh_shape: Sequence[int]
-    ranks: Sequence[int]  # of this mesh and its siblings, one after another, each in row-major order
-
-    def starts(self, op: str, local_shape: Sequence[int]) -> list[int]:
-        """Where this rank's shard starts on each of the dims that `local_shape` gives."""
-        starts, sizes = [0] * len(self.whole), list(self.whole)
-        rank = torch.distributed.get_rank()
-        if rank not in self.ranks:
-            return starts
-        place, inner = self.ranks.index(rank), math.prod(self.mesh_shape)
-        for dim, count in zip(self.shard_dims, self.mesh_shape):
-            inner //= count
-            if dim >= 0:
-                chunk = -(-sizes[dim] // count)  # as torch.chunk splits
-                skipped = min(place // inner % count * chunk, sizes[dim])
-                starts[dim] += skipped
-                sizes[dim] = min(chunk, sizes[dim] - skipped)
-        expected = sizes[: len(local_shape)]
-        if list(local_shape) != expected and not (0 in local_shape and 0 in expected):
-            raise InvalidArgumentError(
-                op,
-                f"the shard on rank {rank} must have shape {expected}, as Shard splits {list(self.whole)}, got "
-                f"{list(local_shape)}. For uneven shards, give DTensor.from_local the global shape and stride",
-            )
-        return starts
-
-    def shard(self, op: str, local: Tensor) -> Shard | None:
-        """The elements that this rank holds. None if that is all of them, or none."""
-        if not self.ranks:
-            return None
-        if local.numel() and (local.dim() != len(self.whole) or torch.distributed.get_rank() not in self.ranks):
-            raise InvalidArgumentError(
-                op, f"this rank holds no shard of shape {list(local.shape)} of a tensor of shape {list(self.whole)}"
-            )
-        starts = self.starts(op, local.shape)
-        return Shard(Box.within(self.whole, starts, local.shape), math.prod(self.whole)) if local.numel() else None
-
-
-UNSHARDED = Layout((), (), (), ())
-
 _mesh_ranks: "weakref.WeakKeyDictionary[Any, list[int]]" = weakref.WeakKeyDictionary()
 
 
@@ -100,14 +49,25 @@ def _ranks_of(mesh: Any) -> list[int]:
     return _mesh_ranks[mesh]
 
 
-def layout_of(op: str, name: str, tensor: DTensor) -> Layout:
-    dims = [shard_dim(placement) for placement in tensor.placements]
+def layout_of(op: str, name: str, tensor: DTensor, strided: bool = False) -> Layout:
+    """`strided` allows the strided shards of FSDP over tensor parallelism too."""
+    factors = [_torch.split_factor(placement) if strided else None for placement in tensor.placements]
+    dims = [shard_dim(each) if factor is None else each.dim for each, factor in zip(tensor.placements, factors)]
     if any(dim is None and not each.is_replicate() for dim, each in zip(dims, tensor.placements)):
         raise InvalidArgumentError(
-            op, f"the placements of {name} must be Shard or Replicate, got {tensor.placements}; redistribute it first"
+            op,
+            f"the placements of {name} must be Shard or Replicate, got {tensor.placements}. "
+            f"Pass the new tensor that {name}.redistribute(...) returns",
         )
-    shard_dims = [-1 if dim is None else dim % tensor.dim() for dim in dims]
-    return Layout(tensor.shape, shard_dims, tensor.device_mesh.shape, _ranks_of(tensor.device_mesh))
+    shard_dims, mesh = [-1 if dim is None else dim % tensor.dim() for dim in dims], tensor.device_mesh
+    return Layout(tensor.shape, shard_dims, mesh.shape, _ranks_of(mesh), [factor or 1 for factor in factors])
+
+
+def local_like(tensor: Tensor, like: DTensor) -> Tensor:
+    """The part of `tensor`, which has the shape of `like`, that lies beside this rank's shard of that."""
+    if not is_dtensor(tensor):
+        return local_of(_api().distribute_tensor(tensor, like.device_mesh, like.placements, src_data_rank=None))
+    return local_of(tensor.redistribute(placements=like.placements))  # type: ignore[attr-defined]
 
 
 def local_of(tensor: DTensor) -> Tensor:

@@ -5,8 +5,9 @@ from torch import Tensor
 
 from ..arguments import signed
 from ..key import Key
+from . import line
 from .box import Box, Shard
-from .distributions import Draw
+from .distributions import Draw, Words
 from .philox import TensorPhilox
 from .stream import LANES, ROUND, Piece, pieces
 
@@ -25,11 +26,11 @@ class _Filler:
         widest = LANES // 8 if out.is_cpu and torch.get_num_threads() == 1 else LANES // 2
         self.out, self.key, self.chunk = out, key, min(widest, out.numel())
         self.philox = TensorPhilox(key.seed if key.seed_tensor is None else key.seed_tensor, self.chunk, out.device)
-        self.transform = draw.distribution.transform(self.chunk, out.device, *draw.parameters)
+        self.draw = draw
 
     def write(self, begin: int, end: int, words: Tensor) -> None:
         count = min(self.chunk, end - begin)
-        self.out[begin : begin + count].copy_(self.transform(words)[:count])
+        self.out[begin : begin + count].copy_(self.draw.distribution.transform(words[:count], *self.draw.parameters))
 
     def whole_piece(self, piece: Piece) -> None:
         first_block = _first_block(self.key, piece)
@@ -48,9 +49,12 @@ class _Filler:
 
 
 def fill(out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-    """`out` is contiguous and not empty, on a device with float64."""
-    filler = _Filler(out.view(-1), draw, key)
+    """`out` is contiguous and not empty, and the draw has no operand. The exponential needs a device with float64."""
     box, total = shard or Shard.whole(out.numel())
+    if draw.distribution.words is not Words.GRID:
+        line.fill(out.view(-1), draw, key, box)
+        return
+    filler = _Filler(out.view(-1), draw, key)
     for piece in pieces(total, out.dtype, box.first, box.end):
         if box.numel == total:
             filler.whole_piece(piece)

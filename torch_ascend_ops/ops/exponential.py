@@ -1,19 +1,20 @@
 """stateless_exponential_ and stateless_exponential."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, SupportsFloat, SupportsIndex
+from collections.abc import Iterator
+from typing import Any, SupportsFloat
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ..arguments import IntOrTensor, as_float, as_ints, check_tensor
-from ..definition.distributions import EXPONENTIAL, Draw
-from ..key import Key, as_key
+from ..definition.distributions import EXPONENTIAL
+from ..key import Key
 from ..library import Keys, composite
 from ..routes.shortcuts import in_front_of_exponential_op, is_plain_device_fill, try_exponential
 from . import draw
 from .info import OPS, OpInfo
+from .seeds import Seed, Sizes, as_block, as_key, device_of
 
 NAME = "exponential"
 IN_PLACE, FUNCTIONAL = "stateless_exponential_", "stateless_exponential"
@@ -26,8 +27,8 @@ def _in_place(
     keys: Keys, x: Tensor, seed: Tensor, offset_tensor: Tensor, offset: int = 0, lambd: float = 1.0
 ) -> Tensor:
     if is_plain_device_fill(keys, x, seed, offset_tensor, offset):
-        return draw.fill_on_device(x, Draw(EXPONENTIAL, (lambd,)), Key(IN_PLACE, seed, 0, offset_tensor, offset))
-    return draw.fill_checked(keys, x, IN_PLACE, NAME, [lambd], None, [], seed, 0, offset_tensor, offset)
+        return draw.fill_on_device(x, NAME, [lambd], Key(IN_PLACE, seed, 0, offset_tensor, offset))
+    return draw.fill_checked(keys, x, None, IN_PLACE, NAME, [lambd], None, [], seed, 0, offset_tensor, offset)
 
 
 @composite(f"{FUNCTIONAL}(SymInt[] size, {_KEY_AND_RATE}, *, ScalarType? dtype=None) -> Tensor")
@@ -41,37 +42,52 @@ def _functional(
     *,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    key = Key(FUNCTIONAL, seed, 0, offset_tensor, offset)
-    out = draw.new_result(NAME, size, dtype, None, key)
-    return draw.fill_checked(keys, out, FUNCTIONAL, NAME, [lambd], None, [], *key.fields)
+    out = draw.new_result(FUNCTIONAL, NAME, size, dtype, device_of(seed, offset_tensor), seed, offset_tensor)
+    return draw.fill_checked(keys, out, None, FUNCTIONAL, NAME, [lambd], None, [], seed, 0, offset_tensor, offset)
 
 
-def stateless_exponential_(x: Tensor, seed: IntOrTensor, offset: IntOrTensor = 0, lambd: SupportsFloat = 1.0) -> Tensor:
+def _fill(x: Tensor, key: Key, lambd: SupportsFloat, seed: Seed, whole: Sizes | None, start: Sizes | None) -> Tensor:
+    source = draw.source_of(NAME, [as_float(key.op, "lambd", lambd)], [], key)
+    return draw.fill(x, None, *source, *as_block(key.op, whole, start, seed, x.shape, splits=True))
+
+
+def stateless_exponential_(
+    x: Tensor,
+    seed: Seed,
+    offset: IntOrTensor = 0,
+    lambd: SupportsFloat = 1.0,
+    *,
+    whole: Sizes | None = None,
+    start: Sizes | None = None,
+) -> Tensor:
     """Fills `x` with exponential noise of rate `lambd` that depends only on `seed` and `offset`, and returns `x`.
 
-    Each of the two is an int or an int64 tensor of one element. Step `offset` by `offset_increment(x.numel())`.
+    `seed` is one seed, or one for each row. Step `offset` by `offset_increment(x.numel())`.
     """
-    if not is_dynamo_compiling() and try_exponential(x, seed, offset, lambd):
+    if whole is None and start is None and not is_dynamo_compiling() and try_exponential(x, seed, offset, lambd):
         return x
     check_tensor(IN_PLACE, "x", x)
-    return draw.fill(x, NAME, [as_float(IN_PLACE, "lambd", lambd)], [], as_key(IN_PLACE, seed, offset))
+    return _fill(x, as_key(IN_PLACE, seed, offset, x.shape), lambd, seed, whole, start)
 
 
 def stateless_exponential(
-    size: SupportsIndex | Sequence[SupportsIndex],
-    seed: IntOrTensor,
+    size: Sizes,
+    seed: Seed,
     offset: IntOrTensor = 0,
     lambd: SupportsFloat = 1.0,
     *,
     dtype: torch.dtype | None = None,
     device: torch.device | str | int | None = None,
+    whole: Sizes | None = None,
+    start: Sizes | None = None,
 ) -> Tensor:
     """`stateless_exponential_` on a new tensor. By default it is where a tensor seed or offset is."""
-    key, rate = as_key(FUNCTIONAL, seed, offset), as_float(FUNCTIONAL, "lambd", lambd)
-    x = draw.new_result(NAME, as_ints(FUNCTIONAL, "size", size), dtype, device, key)
-    if not is_dynamo_compiling() and try_exponential(x, seed, offset, lambd):
+    shape = as_ints(FUNCTIONAL, "size", size)
+    key, device = as_key(FUNCTIONAL, seed, offset, shape), device_of(seed, offset) if device is None else device
+    x = draw.new_result(FUNCTIONAL, NAME, shape, dtype, device, key.seed_tensor, key.offset_tensor)
+    if whole is None and start is None and not is_dynamo_compiling() and try_exponential(x, seed, offset, lambd):
         return x
-    return draw.fill(x, NAME, [rate], [], key)
+    return _fill(x, key, lambd, seed, whole, start)
 
 
 def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
@@ -87,6 +103,7 @@ def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
     yield zeros(7, 33, dtype=torch.float16), state(2**63 - 1), 12, 0.3
     yield zeros(3, 5, 7, dtype=torch.bfloat16), 3, state(2**34), 2.0
     yield zeros(6, 10).t(), 4, 0, 0.7
+    yield zeros(3, 1001), torch.arange(3).to(device), 8
     yield zeros(89_063), 69  # ends with the smallest value there is
     yield zeros(5, 130_001), state(5), state(2**34 - 4)
 

@@ -1,5 +1,6 @@
 """fold_in: new seeds from a seed and some identifiers."""
 
+import hashlib
 from collections.abc import Iterator
 from typing import Any, SupportsIndex, overload
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .. import checks, sharding
+from .. import _torch, checks, sharding
 from ..arguments import IntOrTensor, as_bits, as_int64_tensor, as_traced, is_many, is_symbolic, shown, signed
 from ..definition.philox import fold_int
 from ..errors import InvalidArgumentError
@@ -89,25 +90,35 @@ def _fold_ints(seed: int, identifier: int) -> int:
     return _fold_known(seed, identifier)
 
 
+@_torch.constant_when_compiled
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest(), "little")
+
+
+def _as_number(name: str, value: Any) -> int:
+    return as_bits(OP, name, _digest(value) if isinstance(value, str) and name != "seed" else value)
+
+
 def _as_operand(name: str, value: Any) -> int | Tensor:
     value = as_traced(value)
     if isinstance(value, Tensor):
         return as_int64_tensor(OP, name, value)
     if is_many(value):
-        return int64_tensor([as_bits(OP, name, each) for each in value])
-    return as_bits(OP, name, value)
+        return int64_tensor([_as_number(name, each) for each in value])
+    return _as_number(name, value)
 
 
 @overload
-def fold_in(seed: Tensor, *ids: IntOrTensor) -> Tensor: ...  # type: ignore[overload-overlap]
+def fold_in(seed: Tensor, *ids: IntOrTensor | str) -> Tensor: ...  # type: ignore[overload-overlap]
 @overload
-def fold_in(seed: SupportsIndex, *ids: int) -> int: ...
+def fold_in(seed: SupportsIndex, *ids: int | str) -> int: ...
 @overload
-def fold_in(seed: SupportsIndex, *ids: IntOrTensor) -> Any: ...
-def fold_in(seed: IntOrTensor, *ids: IntOrTensor) -> int | Tensor:
+def fold_in(seed: SupportsIndex, *ids: IntOrTensor | str) -> Any: ...
+def fold_in(seed: IntOrTensor, *ids: IntOrTensor | str) -> int | Tensor:
     """A seed whose stream is independent of `seed`'s, and of that of any other sequence of `ids`.
 
-    Ints give an int from 0 to 2**64 - 1. Tensors and lists broadcast, and give an int64 tensor.
+    An id may be a str. Ints and strs give an int from 0 to 2**64 - 1. Tensors and lists broadcast, and give
+    an int64 tensor.
     """
     if not is_dynamo_compiling() and (folded := try_fold_in(seed, ids)) is not None:
         return folded

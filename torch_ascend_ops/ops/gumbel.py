@@ -13,13 +13,15 @@ from ..definition.box import Shard
 from ..definition.sampling import exponents_of
 from ..definition.stream import DTYPES
 from ..errors import InvalidArgumentError
-from ..key import KEY_SCHEMA, Key, as_key
+from ..key import KEY_SCHEMA, Key
+from ..layout import PLACE_SCHEMA, UNSHARDED, Layout
 from ..library import Keys, composite, kernel
 from ..routes.base import Job, Kind
 from ..routes.choice import route_for
 from . import samples
 from .contract import check_operand
 from .info import OPS, OpInfo
+from .seeds import Seed, as_key
 
 OP = "gumbel_softmax"
 _DTYPES = (*DTYPES, torch.float64)
@@ -30,13 +32,18 @@ def _noise_like(like: Tensor, *arguments: Any) -> Tensor:
     return like.new_empty(like.shape, dtype=torch.float32)
 
 
-@kernel(f"_fine_noise(Tensor like, {KEY_SCHEMA}, {sharding.LAYOUT_SCHEMA}) -> Tensor", _noise_like)
+@kernel(f"_fine_noise(Tensor like, {KEY_SCHEMA}, {PLACE_SCHEMA}) -> Tensor", _noise_like)
 def _fine_noise(like: Tensor, *arguments: Any) -> Tensor:
-    key, shard = Key(OP, *arguments[:4]).seen(like.device), sharding.Layout(*arguments[4:]).shard(OP, like)
+    key, layout = Key(OP, *arguments[:4]), Layout(*arguments[4:])
+    key.check(like.device, layout.whole if layout.ranks else like.shape)
+    key, first_dim = key.seen(like.device), int(key.is_per_row)
+    (block,) = layout.blocks(OP, like, first_dim)
     if like.numel() == 0:
         return _noise_like(like)
-    noise = route_for(OP, _JOB, like.device).fine_noise(key, shard or Shard.whole(like.numel()), like.device)
-    return noise.view(like.shape)
+    if first_dim and layout.ranks:
+        key = key.rows(slice(block.starts[0], block.starts[0] + len(like)))
+    shard = layout.shard_of(block, like.shape, first_dim) or Shard.whole(like.shape[first_dim:].numel())
+    return route_for(OP, _JOB, like.device).fine_noise(key, shard, like.device).reshape(like.shape).contiguous()
 
 
 _fine_noise.vmap_by_loop()
@@ -59,10 +66,12 @@ def _relaxed(logits: Tensor, noise: Tensor, tau: Tensor, hard: bool, dim: int) -
 def _gumbel_softmax(keys: Keys, logits: Tensor, tau: Tensor, hard: bool, dim: int, *fields: Any) -> Tensor:
     check_operand(OP, "logits", logits, _DTYPES)
     dim = checks.check_axis(dim, max(logits.dim(), 1), op=OP, name="dim")
-    Key(OP, *fields).check(logits.device)
+    Key(OP, *fields).check(logits.device, logits.shape)
+    if dim == 0 and Key(OP, *fields).is_per_row:
+        raise InvalidArgumentError(OP, "with a seed for each row, dim must not be 0: a row could not be drawn alone")
     key = list(map(sharding.whole_of, fields))
     if not sharding.is_dtensor(logits):
-        return _relaxed(logits, _fine_noise(keys, logits.detach(), *key, *sharding.UNSHARDED), tau, hard, dim)
+        return _relaxed(logits, _fine_noise(keys, logits.detach(), *key, *UNSHARDED), tau, hard, dim)
     (settled,) = sharding.settle([logits], whole_dims=[dim])
     local = settled.to_local()
     noise = _fine_noise.op(local.detach(), *key, *sharding.layout_of(OP, "logits", settled))
@@ -72,7 +81,7 @@ def _gumbel_softmax(keys: Keys, logits: Tensor, tau: Tensor, hard: bool, dim: in
 
 def gumbel_softmax(
     logits: Tensor,
-    seed: IntOrTensor,
+    seed: Seed,
     offset: IntOrTensor = 0,
     tau: SupportsFloat = 1.0,
     hard: bool = False,
@@ -88,7 +97,9 @@ def gumbel_softmax(
         raise InvalidArgumentError(OP, f"tau must be positive and finite in float32 (1.2e-38 to 3.4e38), got {number}")
     # As a tensor, so that annealing it does not compile anew at each step.
     scale = torch.ones((), dtype=torch.promote_types(logits.dtype, torch.float32), device=logits.device) * number
-    return _gumbel_softmax(logits, scale, bool(hard), as_int(OP, "dim", dim), *as_key(OP, seed, offset).fields)
+    return _gumbel_softmax(
+        logits, scale, bool(hard), as_int(OP, "dim", dim), *as_key(OP, seed, offset, logits.shape).fields
+    )
 
 
 def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:

@@ -22,10 +22,11 @@ class OpInfo(NamedTuple):
     device_ulps: int = 0  # how far a device may be off in float32
     # A second opinion, for a function whose CPU path is the same under every backend.
     expected: Callable[..., list[Any]] | None = None
+    variant: str = ""  # its name, if it is a second way to call a function
 
     @property
     def name(self) -> str:
-        return self.function.__name__
+        return self.variant or self.function.__name__
 
 
 OPS: list[OpInfo] = []  # each module adds its own

@@ -12,6 +12,7 @@ from ..arguments import check_tensor, shown
 from ..definition.stream import DTYPES
 from ..definition.tickets import LAST_TOKEN, NO_TICKET
 from ..errors import InvalidArgumentError
+from ..layout import LAYOUT_SCHEMA, Layout
 from ..library import Keys, composite, kernel
 from ..routes.base import Job, Kind
 from ..routes.choice import route_for
@@ -36,38 +37,38 @@ def _tokens_from_probs(probs: Tensor, seeds: Tensor, positions: Tensor) -> Tenso
 batch_by_rows(_tokens_from_probs)
 
 
-@kernel(f"_tickets_from_shard(Tensor probs, {KEYS_SCHEMA}, {sharding.LAYOUT_SCHEMA}) -> Tensor", one_a_row)
+@kernel(f"_tickets_from_shard(Tensor probs, {KEYS_SCHEMA}, {LAYOUT_SCHEMA}) -> Tensor", one_a_row)
 def _tickets_from_shard(probs: Tensor, seeds: Tensor, positions: Tensor, *fields: Any) -> Tensor:
-    layout = sharding.Layout(*fields)
+    layout = Layout(*fields)
     check_rows(OP, "probs", probs.new_empty(1).expand(layout.whole), LAST_TOKEN, seeds, positions)
     check_memory(OP, "probs", probs)
     keys = seen_keys(OP, seeds, positions, layout.whole[1])
-    layout.shard(OP, probs)
-    first_row, first_token = layout.starts(OP, probs.shape)
+    layout.blocks(OP, probs)
     if probs.numel() == 0:
         return probs.new_full(probs.shape[:1], NO_TICKET, dtype=torch.int64)
+    first_row, first_token = layout.starts(OP, probs.shape)
     ours = keys.rows(slice(first_row, first_row + len(probs)))
     return route_for(OP, _JOB, probs.device).probs_tickets(probs, ours, first_token, layout.whole[1])
 
 
-@kernel(f"_tokens_from_tickets(Tensor tickets, {sharding.LAYOUT_SCHEMA}) -> Tensor", one_a_row)
+@kernel(f"_tokens_from_tickets(Tensor tickets, {LAYOUT_SCHEMA}) -> Tensor", one_a_row)
 def _tokens_from_tickets(tickets: Tensor, *fields: Any) -> Tensor:
     if tickets.dtype != torch.int64 or tickets.dim() != 1:
         raise InvalidArgumentError(OP, f"in a graph, tickets must be int64 with one dim, got {shown(tickets)}")
     check_memory(OP, "tickets", tickets)
-    first_row, _ = sharding.Layout(*fields).starts(OP, tickets.shape)
+    first_row, _ = Layout(*fields).starts(OP, tickets.shape)
     return route_for(OP, _JOB, tickets.device).tokens_of_probs(OP, tickets, first_row)
 
 
 def _sample_sharded(probs: Tensor, seeds: Tensor, positions: Tensor) -> Tensor:
     """Each rank races its own tokens, and the ranks that share a row take the maximum of their tickets."""
     layout = sharding.layout_of(OP, "probs", probs)
-    own = _tickets_from_shard.op(sharding.local_of(probs), seeds, positions, *layout)
+    own = _tickets_from_shard.op(sharding.local_of(probs), seeds, positions, *layout[:4])
     placements = [
         sharding.pending_max() if dim == 1 else sharding.sharded(0 if dim == 0 else None) for dim in layout.shard_dims
     ]
     best = sharding.assemble(own, probs, placements, probs.shape[:1])
-    return sharding.assemble(_tokens_from_tickets.op(best.to_local(), *layout), probs, best.placements, best.shape)
+    return sharding.assemble(_tokens_from_tickets.op(best.to_local(), *layout[:4]), probs, best.placements, best.shape)
 
 
 @composite(f"_sample_from_probs(Tensor probs, {KEYS_SCHEMA}) -> Tensor")

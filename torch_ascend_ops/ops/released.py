@@ -10,9 +10,9 @@ from ..definition.sampling import top_tickets
 from ..definition.tickets import decide_top
 from ..errors import InvalidArgumentError
 from ..key import KEY_SCHEMA
+from ..layout import LAYOUT_SCHEMA, UNSHARDED, Layout
 from ..library import Keys, batch_first, composite, kernel
-from ..routes.plain import standard_floats
-from ..sharding import LAYOUT_SCHEMA, UNSHARDED
+from ..routes.slabs import standard_floats
 from . import multinomial
 from .contract import check_memory
 from .draw import draw_kernel, fill_checked
@@ -24,7 +24,7 @@ _LOGITS = "Tensor logits, Tensor seeds, Tensor positions, Tensor temperature, Te
 
 
 def _source(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return IN_PLACE, NAME, [arguments[4]], None, [], *arguments[:4]
+    return None, IN_PLACE, NAME, [arguments[4]], None, [], *arguments[:4]
 
 
 @composite(f"_exponential_(Tensor(a!) self, {_FILL}) -> Tensor(a!)")
@@ -39,7 +39,7 @@ def _fill_exponential(keys: Keys, x: Tensor, *arguments: Any) -> None:
 
 @composite(f"_fill_shard(Tensor(a!) x, {_FILL}, {LAYOUT_SCHEMA}) -> ()")
 def _fill_shard(keys: Keys, x: Tensor, *arguments: Any) -> None:
-    draw_kernel.op(x, *_source(arguments), *arguments[5:])
+    draw_kernel.op(x, *_source(arguments), *Layout(*arguments[5:]))
 
 
 def _from_logits(keys: Keys, logits: Tensor, seeds: Tensor, positions: Tensor, *tensors: Tensor | None) -> Tensor:

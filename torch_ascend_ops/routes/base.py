@@ -1,6 +1,6 @@
 """What a route is, and the jobs that one may serve."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -11,26 +11,27 @@ from ..definition.box import Shard
 from ..definition.distributions import NOISE, Draw
 from ..definition.sampler_settings import Settings
 from ..definition.sampling import Kept
-from ..definition.stream import ROUND
-from ..definition.tickets import FAULTS_OF_LOGITS, FAULTS_OF_WEIGHTS, decide, decide_top
+from ..definition.tickets import FAULTS_OF_LOGITS, FAULTS_OF_WEIGHTS, decide, decide_top, tokens_of
 from ..key import Key, RowKeys
-
-_SLAB = 8 * ROUND  # the most elements of scratch for a fill that cannot go straight into its tensor
+from .slabs import fill_by_copies
 
 
 class Kind(str, Enum):
     FILL = "fill"
     FILL_WITH_DEVICE_KEY = "fill with a seed or offset on the device"
     FILL_SHARD = "fill of a shard"
+    FILL_ROWS = "fill with a seed for each row"
     FOLD_IN = "fold_in"
     PROBS = "sample_from_probs"
     LOGITS = "sample_from_logits"
     KEPT = "filter_logits and token_logprobs"
     TOP_TOKENS = "multinomial"
+    WITH_REPLACEMENT = "multinomial with replacement"
+    ORDER = "stateless_randperm's sort"
     FINE_NOISE = "gumbel_softmax"
 
 
-FILLS = (Kind.FILL, Kind.FILL_WITH_DEVICE_KEY, Kind.FILL_SHARD)
+FILLS = (Kind.FILL, Kind.FILL_WITH_DEVICE_KEY, Kind.FILL_SHARD, Kind.FILL_ROWS)
 
 
 class Job(NamedTuple):
@@ -41,37 +42,14 @@ class Job(NamedTuple):
 
     @classmethod
     def of_fill(cls, draw: Draw, key: Key, shard: Shard | None) -> "Job":
+        if key.is_per_row:
+            return cls(Kind.FILL_ROWS, draw.distribution.name)
         on_host = key.seed_tensor is None and key.offset_tensor is None
         kind = Kind.FILL_SHARD if shard else Kind.FILL if on_host else Kind.FILL_WITH_DEVICE_KEY
         return cls(kind, draw.distribution.name)
 
     def __str__(self) -> str:
         return f"{self.distribution} {self.kind.value}".strip()
-
-
-def _slabs(out: Tensor) -> Iterator[Tensor]:
-    """Views that cover `out` in row-major order."""
-    if out.numel() <= _SLAB:
-        yield out
-    elif out[0].numel() <= _SLAB:
-        yield from out.split(_SLAB // out[0].numel())
-    else:
-        for part in out:
-            yield from _slabs(part)
-
-
-def fill_by_copies(
-    out: Tensor, shard: Shard | None, device: torch.device, fill_dense: Callable[[Tensor, Shard | None], None]
-) -> None:
-    """Fills bounded scratch on `device`, and copies it into `out`."""
-    box, total = shard or Shard.whole(out.numel())
-    begin = 0
-    for slab in _slabs(out):
-        dense = torch.empty(slab.numel(), dtype=out.dtype, device=device)
-        for local, part in box.parts(begin, begin + len(dense)):
-            fill_dense(dense[local - begin :][: part.numel], None if part.numel == total else Shard(part, total))
-        slab.copy_(dense.view(slab.shape))
-        begin += len(dense)
 
 
 class Route:
@@ -91,15 +69,32 @@ class Route:
         raise NotImplementedError
 
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        """Fills `out` with the draw, or with the part of it that `shard` names."""
+        """Fills `out` with the draw, or with the part of it that `shard` names.
+
+        With a seed for each row, `shard` names the part of one row.
+        """
         if not self.takes_device_keys:
             key = key.on_host(out.device)
         if out.numel() == 0:
             return
-        if out.is_contiguous():
-            self.fill_dense(out, draw, key, shard)
+        if out.is_contiguous() and (draw.operand is None or self.fuses(draw, draw.operand)):
+            self.fill_contiguous(out, draw, key, shard)
         else:
-            fill_by_copies(out, shard, out.device, lambda dense, part: self.fill_dense(dense, draw, key, part))
+            fill_by_copies(out, draw, key, shard, out.device, self.fill_contiguous)
+
+    def fuses(self, draw: Draw, operand: Tensor) -> bool:
+        """Whether its kernel reads this operand itself. If not, it is asked for uniform values."""
+        return False
+
+    def fill_contiguous(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
+        (self.fill_rows if key.is_per_row else self.fill_dense)(out, draw, key, shard)
+
+    def fill_rows(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
+        """As `fill_dense`, with a seed for each index of dim 0."""
+        for index, ours in enumerate(key.each()):
+            self.fill_dense(
+                out[index], draw if draw.operand is None else draw._replace(operand=draw.operand[index]), ours, shard
+            )
 
     def fill_dense(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         """`out` is contiguous and not empty."""
@@ -117,7 +112,7 @@ class Route:
         raise NotImplementedError
 
     def fine_noise(self, key: Key, shard: Shard, device: torch.device) -> Tensor:
-        """The samplers' noise for the elements of `shard`, flat."""
+        """The samplers' noise for the elements of `shard`: flat, or a row for each of the key's seeds."""
         raise NotImplementedError
 
     def probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
@@ -134,6 +129,20 @@ class Route:
 
     def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:
         raise NotImplementedError
+
+    def replaced_tickets(self, probs: Tensor, draws: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def order(self, values: Tensor) -> Tensor:
+        """The stable argsort of int64 values along the last dim."""
+        raise NotImplementedError
+
+    def replaced_tokens(self, op: str, probs: Tensor, draws: Tensor) -> Tensor:
+        """multinomial, with replacement."""
+        tickets = self.replaced_tickets(probs, draws)
+        if tickets.is_cpu:
+            decide(op, "probs", tickets[:, 0], FAULTS_OF_WEIGHTS)
+        return tokens_of(tickets)
 
     def sample_probs(self, probs: Tensor, keys: RowKeys) -> Tensor:
         return self.tokens_of_probs(keys.op, self.probs_tickets(probs, keys, 0, probs.shape[1]))

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from ..definition.box import Shard
-from ..definition.distributions import Draw
+from ..definition.distributions import UNIT, Draw
 from ..definition.sampler_settings import Settings
 from ..definition.sampling import Kept
 from ..definition.tickets import INVALID_TICKET, tokens_of, top_tokens_of
 from ..key import Key, RowKeys
 from ..transfers import CPU, refuse_capture
-from .base import Chooser, Job, Kind, Route, fill_by_copies
+from .base import Chooser, Job, Kind, Route
+from .slabs import fill_by_copies
 
 
 def _on_cpu(settings: Settings, good: Tensor) -> tuple[Tensor, Settings]:
@@ -43,9 +44,9 @@ class Host(Route):
 
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         key = key.on_host(out.device)
-        cpu = self._cpu(key.op, Job.of_fill(draw, key, shard), out.device)
+        cpu = self._cpu(key.op, Job.of_fill(draw if draw.operand is None else UNIT, key, shard), out.device)
         if out.numel():
-            fill_by_copies(out, shard, CPU, lambda dense, part: cpu.fill_dense(dense, draw, key, part))
+            fill_by_copies(out, draw, key, shard, CPU, cpu.fill_contiguous)
 
     def noise_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
         cpu = self._cpu(keys[0].op, Job(Kind.FINE_NOISE), device)
@@ -85,3 +86,10 @@ class Host(Route):
     def top_tokens(self, probs: Tensor, key: Key, count: int) -> Tensor:
         cpu = self._cpu(key.op, Job(Kind.TOP_TOKENS), probs.device)
         return top_tokens_of(cpu.top_tickets(probs.cpu(), key.on_host(probs.device), count)).to(probs.device)
+
+    def replaced_tokens(self, op: str, probs: Tensor, draws: Tensor) -> Tensor:
+        cpu = self._cpu(op, Job(Kind.WITH_REPLACEMENT), probs.device)
+        return tokens_of(cpu.replaced_tickets(probs.cpu(), draws.cpu())).to(probs.device)
+
+    def order(self, values: Tensor) -> Tensor:
+        return self._cpu("stateless_randperm", Job(Kind.ORDER), values.device).order(values.cpu()).to(values.device)

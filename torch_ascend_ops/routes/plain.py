@@ -1,14 +1,12 @@
 """The definition, run as torch ops on the tensors' own device."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .. import _cpu
-from ..definition import fill, fine_noise, philox, sampling
+from ..definition import fill, fine_noise, philox, replacement, sampling
 from ..definition.box import Box, Shard
 from ..definition.distributions import EXPONENTIAL, Draw
 from ..definition.sampler_settings import Settings
@@ -17,15 +15,11 @@ from ..definition.stream import piece_limit
 from ..definition.tickets import INVALID_TICKET
 from ..key import Key, RowKeys
 from ..transfers import upload
-from .base import FILLS, Chooser, Job, Kind, Route
+from .base import Chooser, Job, Kind, Route
+from .slabs import standard_floats
 
 _WITHOUT_FLOAT64 = ("npu", "mps", "xpu")  # on some or all of their models
 _CPU_BATCH = 2**17  # elements
-
-
-def standard_floats(device: torch.device) -> AbstractContextManager[object]:
-    """torch's CPU ops follow each thread's floating-point mode."""
-    return _cpu.StandardFloats() if device.type == "cpu" else nullcontext()
 
 
 def _in_batches(matrix: Tensor, compute: Callable[[slice], Any]) -> Any:
@@ -66,7 +60,7 @@ class PlainTorch(Route):
         self._route_for = route_for
 
     def serves(self, job: Job, device: torch.device) -> bool:
-        return job.kind not in FILLS or device.type not in _WITHOUT_FLOAT64
+        return job.distribution != EXPONENTIAL.name or device.type not in _WITHOUT_FLOAT64
 
     def fill_dense(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         with standard_floats(out.device):
@@ -101,9 +95,12 @@ class PlainTorch(Route):
             keys.on_device(device) if self.filler(keys.op, device).takes_device_keys else keys.on_host(device)
         ).each()
 
+    def keys_of(self, key: Key, device: torch.device) -> list[Key]:
+        return (key if self.filler(key.op, device).takes_device_keys else key.on_host(device)).each()
+
     def fine_noise(self, key: Key, shard: Shard, device: torch.device) -> Tensor:
         with standard_floats(device):
-            return self.fine_rows([key], shard, device)[0]
+            return self.fine_rows(self.keys_of(key, device), shard, device).squeeze(0)
 
     def probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
         shard, each = Shard(Box.run(first_token, probs.shape[1]), vocabulary), self.key_of_each_row(keys, probs.device)
@@ -129,6 +126,13 @@ class PlainTorch(Route):
         return kept if good is None else kept._replace(mass=torch.where(good, kept.mass, INVALID_TICKET))
 
     def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:
-        noise = self.fine_noise(key, Shard.whole(probs.numel()), probs.device).view(probs.shape)
+        shard = Shard.whole(probs.shape[key.is_per_row :].numel())
+        noise = self.fine_noise(key, shard, probs.device).reshape(probs.shape)
         with standard_floats(probs.device):
             return sampling.top_tickets(probs, noise, count)
+
+    def replaced_tickets(self, probs: Tensor, draws: Tensor) -> Tensor:
+        return _in_batches(probs, lambda rows: replacement.replaced_tickets(probs[rows], draws[rows]))
+
+    def order(self, values: Tensor) -> Tensor:
+        return values.argsort(dim=-1, stable=True)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..definition.box import Box, Shard
-from ..definition.distributions import DISTRIBUTIONS, EXPONENTIAL, Draw
+from ..definition.distributions import DISTRIBUTIONS, Draw, Words
 from ..definition.sampler_settings import Settings
-from ..definition.stream import LANES, ROUND, offset_increment
+from ..definition.stream import DTYPES, LANES, ROUND, offset_increment
 from ..definition.tickets import tokens_of, top_tokens_of
 from ..errors import AscendError
 from ..key import Key, RowKeys
@@ -54,25 +54,37 @@ class _Prover:
     def noise(self, rows: int, columns: int) -> Tensor:
         return self.cpu.noise_rows([Key.of_ints(OP, 1)], Shard.whole(rows * columns), CPU).view(rows, columns)
 
-    def on_device(self, key: Key) -> Key:
-        return Key(OP, _int64([key.seed]).to(self.device), 0, _int64([key.offset - 4]).to(self.device), 4)
+    def on_device(self, key: Key, with_offset: bool) -> Key:
+        offset = (_int64([key.offset - 4]).to(self.device), 4) if with_offset else (None, 0)
+        return Key(OP, _int64([key.seed]).to(self.device), 0, *offset)
 
     def fill(self, job: Job) -> Iterator[Trial]:
         distribution = DISTRIBUTIONS[job.distribution]
-        offset = 2**34 - 4 if distribution is EXPONENTIAL else 0  # the next block carries into the counter's high word
-        first, *others = distribution.dtypes
-        cases = [(first, ROUND + 300, distribution.examples[0], Key.of_ints(OP, -(2**40) - 3, offset))]
-        cases.append((first, SMALLEST_TOKEN + 1, distribution.examples[-1], Key.of_ints(OP, SMALLEST_SEED)))
-        cases += [(dtype, 1001, distribution.examples[-1], Key.of_ints(OP, 2**63 + 5)) for dtype in others]
-        for dtype, count, parameters, key in cases:
-            draw, shard = Draw(distribution, parameters), None
-            if job.kind is Kind.FILL_SHARD:
+        first, *others = (dtype for dtype in distribution.dtypes if dtype != torch.float64)
+        is_grid = distribution.words is Words.GRID
+        # Across a round, whose block carries into the counter's high word.
+        cases = [(first, ROUND + 300, 0, Key.of_ints(OP, -(2**40) - 3, 2**34 - 4))] if is_grid else []
+        cases.append((first, SMALLEST_TOKEN + 1 if is_grid else 20_001, 0, Key.of_ints(OP, SMALLEST_SEED)))
+        cases += [(dtype, 1001, -1, Key.of_ints(OP, 2**63 + 5)) for dtype in (first, *others)]
+        for dtype, count, example, key in cases:
+            shard, shape = None, [count]
+            if job.kind is Kind.FILL_SHARD or (job.kind is Kind.FILL_ROWS and count > 1001):
                 shard = Shard(Box.within((5, count // 5), (1, count // 5 - 77), (4, 77)), count // 5 * 5)
-                count = shard.box.numel
-            got, want = (torch.empty(count, dtype=dtype, device=each) for each in (self.device, CPU))
-            self.route.fill(got, draw, key if job.kind is Kind.FILL else self.on_device(key), shard)
-            self.cpu.fill(want, draw, key, shard)
-            yield Trial(f"{count:,} values of {dtype}", got, want, distribution.device_ulps)
+                shape = [shard.box.numel]
+            there = key if job.kind is Kind.FILL else self.on_device(key, is_grid)
+            if job.kind is Kind.FILL_ROWS:
+                key, shape = key._replace(seed_tensor=_int64([key.seed, 1, -1])), [3, *shape]
+                there = there._replace(seed_tensor=key.tensors["seed"].to(self.device))
+            draw = here = Draw.of(OP, job.distribution, dtype, *distribution.examples[example])
+            if distribution.words is Words.OPERAND:
+                operand = (self.noise(1, math.prod(shape)).view(shape) / 2).to(
+                    dtype if dtype in DTYPES else torch.float32
+                )
+                draw, here = draw._replace(operand=operand.to(self.device)), draw._replace(operand=operand)
+            got, want = (torch.empty(shape, dtype=dtype, device=each) for each in (self.device, CPU))
+            self.route.fill(got, draw, there, shard)
+            self.cpu.fill(want, here, key, shard)
+            yield Trial(f"{want.numel():,} values of {dtype}", got, want, distribution.device_ulps)
 
     def fold_in(self) -> Iterator[Trial]:
         edges = _int64([0, 1, -1, 2**24 + 1, 2**31, 2**32 - 1, 2**63 - 1, -(2**63), 0x123456789ABCDEF])
@@ -164,6 +176,17 @@ class _Prover:
                 f"tokens of {weights.shape[-1]:,}", got, top_tokens_of(self.cpu.top_tickets(weights, key, count))
             )
 
+    def with_replacement(self) -> Iterator[Trial]:
+        weights = self.short_weights()
+        draws = ((self.noise(12, 50) / 23).double().sqrt() * 2**62).long()
+        draws[:, 0], draws[:, 1] = 0, 2**62 - 1
+        got = self.route.replaced_tokens(OP, weights.to(self.device), draws.to(self.device))
+        yield Trial("tokens", got, tokens_of(self.cpu.replaced_tickets(weights, draws)))
+
+    def order(self) -> Iterator[Trial]:
+        values = 2**62 + (self.noise(2, 3000) * 500).long()  # with ties, and all one number in float32
+        yield Trial("the order", self.route.order(values.to(self.device)), self.cpu.order(values))
+
     def trials(self, job: Job) -> Iterator[Trial]:
         if job.kind in FILLS:
             return self.fill(job)
@@ -173,6 +196,8 @@ class _Prover:
             Kind.LOGITS: self.logits,
             Kind.KEPT: self.kept,
             Kind.TOP_TOKENS: self.top_tokens,
+            Kind.WITH_REPLACEMENT: self.with_replacement,
+            Kind.ORDER: self.order,
             Kind.FINE_NOISE: self.fine_noise,
         }
         return by_kind[job.kind]()

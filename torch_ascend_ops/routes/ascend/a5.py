@@ -18,7 +18,7 @@ class DeviceKeyFill(CannFill):
     takes_device_keys = True
 
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        if shard is None and 0 < out.numel() <= piece_limit(out.dtype):
+        if shard is None and not key.is_per_row and 0 < out.numel() <= piece_limit(out.dtype):
             self.launch(out, draw.parameters[0], key)  # whatever its strides
         else:
             super().fill(out, draw, key, shard)

@@ -1,0 +1,52 @@
+"""A distribution's parameters, checked against a dtype and rounded to it on the host."""
+
+import math
+from ctypes import c_float
+
+import torch
+
+from ..errors import InvalidArgumentError
+
+
+def float32(number: float) -> float:
+    return c_float(number).value + 0.0  # never -0.0
+
+
+def check_finite(op: str, dtype: torch.dtype, **numbers: float) -> None:
+    largest = torch.finfo(dtype).max
+    for name, number in numbers.items():
+        if not abs(number) <= largest:
+            raise InvalidArgumentError(op, f"{name} must be finite in {dtype}, within +-{largest:.6g}, got {number}")
+
+
+def check_std(op: str, std: float) -> None:
+    if std < 0:
+        raise InvalidArgumentError(op, f"std must not be negative, got {std}")
+
+
+def check_probability(op: str, p: float) -> None:
+    if not 0 <= p <= 1:
+        raise InvalidArgumentError(op, f"p must be from 0 to 1, got {p}")
+
+
+def _round_down(number: float, dtype: torch.dtype) -> float:
+    info = torch.finfo(dtype)
+    step = math.ldexp(info.eps, math.frexp(max(abs(number), info.tiny))[1] - 1)
+    return number // step * step + 0.0
+
+
+def ends_within(op: str, dtype: torch.dtype, includes_last: bool, **bounds: float) -> tuple[float, float]:
+    """The least and the greatest value of `dtype` between two bounds. Equal bounds give that one number."""
+    check_finite(op, dtype, **bounds)
+    (first_name, first), (last_name, last) = bounds.items()
+    if first > last:
+        raise InvalidArgumentError(op, f"{first_name} must not be above {last_name}, got {first} and {last}")
+    if first == last:
+        return float32(first), float32(first)
+    least = 0.0 - _round_down(-first, dtype)
+    greatest = _round_down(last if includes_last else math.nextafter(min(last, float32(last)), -math.inf), dtype)
+    if least > greatest:
+        raise InvalidArgumentError(
+            op, f"{dtype} has no value between {first_name}={first} and {last_name}={last}; widen them, or the dtype"
+        )
+    return least, greatest

@@ -1,0 +1,94 @@
+"""A distribution's two ops, `stateless_NAME_` and `stateless_NAME`, and the bodies of its two public functions."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..arguments import as_float, as_ints, check_tensor
+from ..definition.distributions import Distribution
+from ..library import Keys, composite
+from . import draw
+from .info import OPS, Call, OpInfo
+from .seeds import Seed, Sizes, as_block, as_key, device_of
+
+BLOCK_SCHEMA = "SymInt[]? whole=None, SymInt[]? start=None"
+
+
+class Family:
+    """`defaults` names the parameters, which are real unless a subclass converts them otherwise."""
+
+    schema_type, overload = "float", ""
+
+    def __init__(self, distribution: Distribution, public_name: str = "", **defaults: float | None) -> None:
+        self.distribution, self.name = distribution, distribution.name
+        self.op, self.names, self.defaults = (
+            f"stateless_{public_name or self.name}",
+            list(defaults),
+            list(defaults.values()),
+        )
+        typed = ", ".join(
+            f"{self.schema_type} {name}" + ("" if value is None else f"={value}") for name, value in defaults.items()
+        )
+
+        @composite(f"{self.op}_{self.overload}(Tensor(a!) self, Tensor seed, {typed}, *, {BLOCK_SCHEMA}) -> Tensor(a!)")
+        def in_place(keys: Keys, x: Tensor, seed: Tensor, *given: Any, whole: Any = None, start: Any = None) -> Tensor:
+            parameters = [*given, *self.defaults[len(given) :]]
+            return draw.fill_checked(keys, x, *self._arguments(f"{self.op}_", x, seed, parameters, whole, start))
+
+        @composite(
+            f"{self.op}{self.overload}(SymInt[] size, Tensor seed, {typed}, *, ScalarType? dtype=None, "
+            f"Device? device=None, {BLOCK_SCHEMA}) -> Tensor"
+        )
+        def functional(keys: Keys, size: list[int], seed: Tensor, *given: Any, **options: Any) -> Tensor:
+            return self.new(size, seed, [*given, *self.defaults[len(given) :]], **options)
+
+    def convert(self, op: str, x: Tensor, parameters: Sequence[Any]) -> tuple[Tensor | None, list[float], list[int]]:
+        """The operand, the reals and the ints."""
+        return None, [as_float(op, name, value) for name, value in zip(self.names, parameters)], []
+
+    def _arguments(
+        self, op: str, x: Tensor, seed: Seed, parameters: Sequence[Any], whole: Any, start: Any
+    ) -> tuple[Any, ...]:
+        operand, reals, ints = self.convert(op, x, parameters)
+        source = draw.source_of(self.name, reals, ints, as_key(op, seed, 0, x.shape))
+        return operand, *source, *as_block(op, whole, start, seed, x.shape)
+
+    def fill(
+        self, x: Tensor, seed: Seed, parameters: Sequence[Any], whole: Sizes | None, start: Sizes | None
+    ) -> Tensor:
+        check_tensor(f"{self.op}_", "x", x)
+        return draw.fill(x, *self._arguments(f"{self.op}_", x, seed, parameters, whole, start))
+
+    def new(
+        self,
+        size: Sizes,
+        seed: Seed,
+        parameters: Sequence[Any],
+        dtype: torch.dtype | None = None,
+        device: Any = None,
+        whole: Sizes | None = None,
+        start: Sizes | None = None,
+    ) -> Tensor:
+        tensors = [each for each in (seed, *parameters) if isinstance(each, Tensor)]
+        device = device_of(*tensors) if device is None else device
+        x = draw.new_result(self.op, self.name, as_ints(self.op, "size", size), dtype, device, *tensors)
+        return draw.fill(x, *self._arguments(self.op, x, seed, parameters, whole, start))
+
+    def register(self, function: Callable[..., Tensor], peer: Callable[[Tensor], Call], *parameters: Any) -> None:
+        """For `doctor` and the tests. `function` fills in place, and `parameters` suit every dtype."""
+
+        def samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
+            first, *others = self.distribution.dtypes
+            yield torch.zeros(3, 3001, dtype=first).to(device), 2**64 - 1, *parameters
+            yield torch.zeros(37, 3, dtype=first).to(device).t(), torch.arange(3).to(device), *parameters
+            for dtype in others:
+                yield torch.zeros(3, 37, dtype=dtype).to(device), torch.tensor([5]).to(device), *parameters
+
+        def timed(x: Tensor) -> tuple[Call, Call]:
+            out = x.to(self.distribution.dtypes[0])
+            return lambda: function(out, 1, *parameters), peer(out)
+
+        jobs, variant = draw.jobs_of(self.distribution), f"{self.op}_{self.overload}" if self.overload else ""
+        OPS.append(OpInfo(function, samples, lambda chip: self.distribution.dtypes, timed, jobs, variant=variant))
