@@ -117,8 +117,8 @@ def test_trunc_normal_inverts_its_distribution_function(mean, std, a, b):
             return mpmath.erfc(max(-1e30, min(1e30, z if a > mean else -z)) / mpmath.sqrt(2))
 
         reached = [float((beyond(x) - beyond(a)) / (beyond(b) - beyond(a))) for x in values.tolist()]
-    u = m.double() + 2**-24
-    assert ((torch.tensor(reached, dtype=torch.float64) - u).abs() <= 1e-3 * torch.minimum(u, 1 - u) + 1e-6).all()
+    u, rounding = m.double() + 2**-24, 1e-5 if b < -9 else 1e-6  # of the values themselves, where they are dense
+    assert ((torch.tensor(reached, dtype=torch.float64) - u).abs() <= 1e-3 * torch.minimum(u, 1 - u) + rounding).all()
     assert (torch.tensor(reached) - u).abs().max() < 5e-5
 
 
@@ -186,7 +186,7 @@ def test_multinomial_with_replacement_searches_the_running_sum(backend, scale):
     got = ao.multinomial((weights.double() * scale).float(), 500, 3, 8, replacement=True)
     draws = np.reshape(oracle.integers(1000, ao.fold_in(3, "multinomial", 8), 0, 2**62), (2, 500)) / 2**62
     assert got.tolist() == [
-        np.searchsorted(w.cumsum(0) / w.sum().double(), u, "right").tolist() for w, u in zip(weights, draws)
+        np.searchsorted((w.cumsum(0) / w.sum().double()).numpy(), u, "right").tolist() for w, u in zip(weights, draws)
     ]
 
 

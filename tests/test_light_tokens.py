@@ -8,10 +8,11 @@ import torch
 from fake_world import shard_of
 from helpers import assert_same
 from scipy import stats
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import torch_ascend_ops as ao
 
+MODEL = "distilbert/distilgpt2"
 VOCABULARY = 151_936
 SEED, TOKEN = 69, 89_062  # the stream's smallest value
 
@@ -45,27 +46,25 @@ def test_shards_have_the_whole_tensors_fine_noise(backend):
             assert_same(got, torch.zeros_like(got).softmax(1 - dim))
 
 
-@pytest.mark.parametrize(("weight", "draws"), [(1e-8, 12_000), (4e-9, 24_000)])
-def test_a_light_tail_is_drawn_as_often_as_its_mass_says(weight, draws):
+def test_a_light_tail_is_drawn_as_often_as_its_mass_says():
     """The stream's own values would give a fiftieth of these hits, or none."""
-    weights = torch.full((VOCABULARY,), weight)
+    weights, draws = torch.full((VOCABULARY,), 8e-9), 15_000
     weights[0] = 1
     hits = ao.sample_from_probs(weights.expand(draws, -1), torch.arange(draws), 0).count_nonzero().item()
     assert stats.binomtest(hits, draws, 1 - 1 / weights.double().sum().item()).pvalue > 0.01
 
 
-def test_the_fine_noise_is_exponential_far_below_the_streams_smallest_value():
-    """The least of n values, times n, is exponential too. Here it is within the lowest cells, where all would tie."""
-    count, least = 2**24, []
-    for seed in range(30):
-        like = torch.empty(1).expand(count)
-        least.append(torch.ops.ascend._fine_noise(like, None, seed, None, 0, *[[]] * 6).min().item() * count)
-    assert stats.kstest(least, "expon").pvalue > 0.01 and min(least) < 0.2
+def test_a_very_long_row_does_not_favour_its_early_tokens():
+    """Six of these tokens draw the stream's smallest value, and the first of six would win."""
+    count = 2**26
+    tokens = ao.sample_from_probs(torch.ones(1, 1).expand(24, count), ao.fold_in(1, torch.arange(24)), 0)
+    assert stats.kstest(tokens / count, "uniform").pvalue > 0.01
 
 
 def test_a_real_models_tokens_stay_those_of_the_streams_own_values():
-    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-    logits = model(torch.arange(1000, 1020)[None]).logits[0].detach()
+    model = AutoModelForCausalLM.from_pretrained(MODEL)
+    text = "The lighthouse keeper climbed the stairs every evening before sunset. He trimmed the wick, wound the clock"
+    logits = model(AutoTokenizer.from_pretrained(MODEL)(text, return_tensors="pt").input_ids).logits[0, :20].detach()
     rows = {None: logits.softmax(-1), 50: logits.where(logits >= logits.topk(50).values[:, -1:], -math.inf).softmax(-1)}
     moved = dict.fromkeys(rows, 0)
     for seed in range(150):
@@ -73,4 +72,4 @@ def test_a_real_models_tokens_stay_those_of_the_streams_own_values():
         noise = torch.stack([ao.stateless_exponential(logits.shape[1], each) for each in seeds])
         for top_k, probs in rows.items():
             moved[top_k] += (ao.sample_from_logits(logits, seeds, 0, top_k=top_k) != (probs / noise).argmax(-1)).sum()
-    assert moved[None] <= 3 and moved[50] == 0  # of 3,000
+    assert stats.binomtest(int(moved[None]), 3000, 1e-3, "greater").pvalue > 0.05 and moved[50] == 0

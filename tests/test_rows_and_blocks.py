@@ -1,4 +1,4 @@
-"""What holds for every fill and for dropout: a seed for each row, blocks of a whole, the ops, and torch's transforms."""
+"""What holds for every fill and for dropout: a seed for each row, blocks of a whole, ops and transforms."""
 
 import io
 

@@ -145,3 +145,8 @@ def constant_when_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """torch.compiler.assume_constant_result, without the seconds that it takes to import."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def unknown_int(fake: Any) -> torch.SymInt:
+    """For an op's fake. The public `new_dynamic_size` is not negative, and breaks the graph by default."""
+    return fake.fake_mode.shape_env.create_unbacked_symint()

@@ -38,9 +38,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    return _dropped.op(grad, *ctx.arguments), *(
-        [] if isinstance(each, list) and not each else None for each in ctx.arguments
-    )
+    return _dropped.op(grad, *ctx.arguments), *[None] * len(ctx.arguments)
 
 
 torch.library.register_autograd(_dropped.op, _backward, setup_context=_remember, lib=LIBRARY)

@@ -68,35 +68,27 @@ def _fold_in(keys: Keys, seeds: Tensor, ids: Tensor) -> Tensor:
     return _fold_tensors(keys, sharding.whole_of(seeds), sharding.whole_of(ids))
 
 
-def _fold_known(seed: int, identifier: int) -> int:
-    return signed(fold_int(seed, identifier))
-
-
-def _fold_unknown(seed: Any, identifier: Any) -> Any:
-    symbols = [each for each in (seed, identifier) if isinstance(each, torch.SymInt)]
-    return symbols[0].node.shape_env.create_unbacked_symint() if symbols else _fold_known(seed, identifier)
-
-
-# For ints that change in compiled code. Ten rounds of symbolic arithmetic would swamp the compiler, and `item` would
-# break the graph.
-LIBRARY.define("_fold_ints(SymInt seed, SymInt id) -> SymInt", tags=(torch.Tag.pt2_compliant_tag,))
-LIBRARY.impl("_fold_ints", _fold_known, "CompositeExplicitAutograd")
-torch.library.register_fake("ascend::_fold_ints", _fold_unknown, lib=LIBRARY)
+# `item` in compiled code, where torch's own would break the graph.
+LIBRARY.define("_int_of(Tensor value) -> SymInt", tags=(torch.Tag.pt2_compliant_tag,))
+LIBRARY.impl("_int_of", Tensor.item, "CompositeExplicitAutograd")
+torch.library.register_fake("ascend::_int_of", _torch.unknown_int, lib=LIBRARY)
 
 
 def _fold_ints(seed: int, identifier: int) -> int:
-    if is_symbolic(seed) or is_symbolic(identifier):
-        return torch.ops.ascend._fold_ints(seed, identifier)
-    return _fold_known(seed, identifier)
+    if is_symbolic(seed) or is_symbolic(identifier):  # ten rounds of symbolic arithmetic would swamp the compiler
+        return torch.ops.ascend._int_of(_fold_in(int64_tensor([seed]), int64_tensor([identifier])))
+    return signed(fold_int(seed, identifier))
 
 
 @_torch.constant_when_compiled
-def _digest(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest(), "little")
+def _digest(text: str) -> str:
+    """As digits, because torch.compile takes only some types of constant."""
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return str(int.from_bytes(digest, "little"))
 
 
 def _as_number(name: str, value: Any) -> int:
-    return as_bits(OP, name, _digest(value) if isinstance(value, str) and name != "seed" else value)
+    return as_bits(OP, name, int(_digest(value)) if isinstance(value, str) and name != "seed" else value)
 
 
 def _as_operand(name: str, value: Any) -> int | Tensor:

@@ -24,7 +24,7 @@ def _one_element(op: str, name: str, tensor: Tensor) -> Tensor:
 
 def _seed_fields(op: str, seed: Any, shape: Sequence[int]) -> tuple[Tensor | None, int]:
     if isinstance(seed, Tensor):
-        is_per_row = seed.dim() == 1 and (len(seed) != 1 or (len(shape) > 0 and shape[0] == 1))
+        is_per_row = seed.dim() == 1 and (seed.shape[0] != 1 or (len(shape) > 0 and shape[0] == 1))
         return as_int64_tensor(op, "seed", seed) if is_per_row else _one_element(op, "seed", seed), 0
     if not is_many(seed):
         return None, as_bits(op, "seed", seed)

@@ -158,6 +158,10 @@ def _stack_batched(
     info: Any, in_dims: tuple[list[int | None], None], tensors: list[Tensor], dim: int
 ) -> tuple[Tensor, int]:
     batched = [batch_first(tensor, axis, info.batch_size) for tensor, axis in zip(tensors, in_dims[0])]
+    if batched[0].dim() > contract.MAX_RANK:  # the batch joins the dims before `dim`, and those after it become one
+        outer, inner = batched[0].shape[: dim + 1].numel(), batched[0].shape[dim + 1 :].numel()
+        stacked = _stack.op([tensor.reshape(outer, inner) for tensor in batched], 1)
+        return stacked.view(_result_shape(batched, dim + 1)), 0
     return _stack.op(batched, dim + 1), 0
 
 
