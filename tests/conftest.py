@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 import tempfile
+from collections import Counter
 
 import pytest
 import torch
@@ -52,3 +53,16 @@ def _fresh_state():
     torch.set_num_threads(1)  # test processes run side by side
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()
+
+
+def pytest_unconfigure(config):
+    """The last line, so that a run that left out the NPU does not pass for a whole one."""
+    reporter, files_by_reason = config.pluginmanager.get_plugin("terminalreporter"), {}
+    for report in reporter.stats.get("skipped", ()) if reporter else ():
+        reason = report.longrepr[-1].removeprefix("Skipped: ")
+        files_by_reason.setdefault(reason, Counter())[report.nodeid.partition("::")[0]] += 1
+    said = [
+        f"{', '.join(f'{n} of {file}' for file, n in files.items())} ({why})" for why, files in files_by_reason.items()
+    ]
+    if said:
+        reporter.write_line(f"SKIPPED: {'; '.join(said)}", yellow=True)

@@ -21,9 +21,4 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - name: Install the CPU build of torch, which torch_npu needs
-        run: |
-          python -m venv .venv
-          .venv/bin/pip install uv
-          .venv/bin/uv pip install --python .venv --torch-backend cpu torch==2.13.0
       - run: scripts/test.sh
