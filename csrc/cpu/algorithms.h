@@ -4,6 +4,7 @@
 #include "philox.h"
 #include "logarithm.h"
 #include "tile.h"
+#include "quick_logarithm.h"
 #include "rounds.h"
 #include "distributions.h"
 #include "fine_noise.h"

@@ -3,23 +3,26 @@
 struct Float32 {
   using Element = float;
   static F32 read(const Element* address) { return load<F32>(address); }
+  static void write(Element* address, F32 value) { store(address, value); }
 };
 
 struct Float16 {
   using Element = uint16_t;
   static constexpr int kDroppedBits = 13;
   static F32 read(const Element* address) { return from_float16(load<U16>(address)); }
-  static U16 pack(F32 value) { return to_float16(value); }
+  static void write(Element* address, F32 value) { store(address, to_float16(value)); }
   // Subnormals drop more than `kDroppedBits`.
-  static Mask rounds_elsewhere(F32 value) { return at_least(splat<F32>(0x1p-14f), value); }
+  static I32 rounds_elsewhere(F32 value) { return value <= 0x1p-14f; }
 };
 
 struct BFloat16 {
   using Element = uint16_t;
   static constexpr int kDroppedBits = 16;
   static F32 read(const Element* address) { return (F32)(extend(load<U16>(address)) << 16); }
-  static U16 pack(F32 value) { return truncate(((U32)value + 0x7FFF + ((U32)value >> 16 & 1)) >> 16); }
-  static Mask rounds_elsewhere(F32) { return 0; }
+  static void write(Element* address, F32 value) {
+    store(address, truncate(((U32)value + 0x7FFF + ((U32)value >> 16 & 1)) >> 16));
+  }
+  static I32 rounds_elsewhere(F32) { return I32{}; }
 };
 
 // `function<Format>(...)` for the format that `dtype` names.

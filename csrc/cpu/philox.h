@@ -3,24 +3,31 @@
 constexpr int kInterleave = 4;  // independent vectors, to hide the latency of the multiplies
 constexpr int kBatch = kInterleave * kWidth;
 
+struct ScalarProduct {
+  uint32_t high, low;
+};
+
+inline ScalarProduct multiply_wide(uint32_t a, uint32_t multiplier) {
+  const uint64_t product = uint64_t{a} * multiplier;
+  return {uint32_t(product >> 32), uint32_t(product)};
+}
+inline uint32_t mix(uint32_t a, uint32_t b, uint32_t key) { return a ^ (b ^ key); }
+
+// Its calls round `count` up to whole batches.
 class Philox {
  public:
   // Only the lane varies, so half of the first two rounds is scalar. It is folded into the keys.
   Philox(uint64_t seed, uint64_t block) {
     uint32_t k0 = seed, k1 = seed >> 32;
+    const auto first = multiply_wide(uint32_t(block), kMultiplier0),
+               second = multiply_wide(first.high ^ k1, kMultiplier1);
+    const uint32_t folded[10][2] = {{uint32_t(block >> 32), 0}, {second.high, first.low}, {second.low, 0}};
+#pragma GCC unroll 10
     for (int round = 0; round < 10; ++round, k0 += kKeyStep0, k1 += kKeyStep1) {
-      keys_[round][0] = k0;
-      keys_[round][1] = k1;
+      keys_[round][0] = splat<U32>(k0 ^ folded[round][0]);
+      keys_[round][1] = splat<U32>(k1 ^ folded[round][1]);
     }
-    const uint64_t first = uint64_t{kMultiplier0} * uint32_t(block);
-    const uint64_t second = uint64_t{kMultiplier1} * (uint32_t(first >> 32) ^ keys_[0][1]);
-    keys_[0][0] ^= block >> 32;
-    keys_[1][0] ^= second >> 32;
-    keys_[1][1] ^= first;
-    keys_[2][0] ^= second;
   }
-
-  // These round `count` up to whole batches.
 
   // One word of each of `count` lanes from `first` on.
   void neighbours(int word, uint32_t first, int64_t count, uint32_t* out) const {
@@ -38,14 +45,64 @@ class Philox {
   }
 
  private:
+  using Keys = U32[2];
+
   struct Neighbours {
     uint32_t first;
-    U32 at(int64_t i, int v) const { return (lane_numbers() + uint32_t(first + i)) + uint32_t(v * kWidth); }
+
+    template <class Word>
+    Word at(int64_t batch, uint32_t i) const {
+      const U32 numbers = lane_numbers();
+      return (load<Word>(&numbers) + uint32_t(first + batch)) + i;
+    }
   };
 
   struct Listed {
     const uint32_t* lanes;
-    U32 at(int64_t i, int v) const { return load<U32>(lanes + i + v * kWidth); }
+
+    template <class Word>
+    Word at(int64_t batch, uint32_t i) const {
+      return load<Word>(lanes + batch + i);
+    }
+  };
+
+  // The counters of one lane, or of a vector of lanes. Each round swaps the lanes of c0 and c2, and leaves c1 and c3 in
+  // the order that the next high halves have.
+  template <class Word>
+  struct Counters {
+    Word c0, c1, c2, c3;
+
+    [[gnu::always_inline]] void first_two_rounds(Word lanes, const Keys* keys) {
+      const auto first = multiply_wide(lanes, kMultiplier1);
+      const auto second = multiply_wide(first.high ^ load<Word>(&keys[0][0]), kMultiplier0);
+      c0 = first.low ^ load<Word>(&keys[1][0]);
+      c1 = Word{};
+      c2 = second.high ^ load<Word>(&keys[1][1]);
+      c3 = second.low;
+    }
+
+    [[gnu::always_inline]] void round(const Keys& keys) {
+      const auto p0 = multiply_wide(c0, kMultiplier0), p1 = multiply_wide(c2, kMultiplier1);
+      c0 = mix(p1.high, c1, load<Word>(&keys[0]));
+      c2 = mix(p0.high, c3, load<Word>(&keys[1]));
+      c1 = p1.low;
+      c3 = p0.low;
+    }
+
+    // The compiler drops the work for words left unwritten.
+    template <int kFirstWord, int kEndWord>
+    [[gnu::always_inline]] void write(uint32_t* out, int64_t stride) const {
+      Word words[] = {c0, c1, c2, c3};
+#pragma GCC unroll 4
+      for (int w = kFirstWord; w < kEndWord; ++w) {
+        if constexpr (sizeof(Word) == 4) {
+          asm("" : "+r"(words[w]));  // or the compiler would make a vector of these lanes again
+        } else if (w % 2) {
+          words[w] = swap_lanes(words[w]);
+        }
+        store(out + w * stride, words[w]);
+      }
+    }
   };
 
   template <class Lanes>
@@ -57,51 +114,31 @@ class Philox {
   }
 
   template <int kFirstWord, int kEndWord, class Lanes>
-  [[gnu::noinline]] void run(Lanes source, int64_t count, uint32_t* out, int64_t stride) const {
-    for (int64_t i = 0; i < count; i += kBatch) {
-      U32 lanes[kInterleave], words[4][kInterleave];
-      for (int v = 0; v < kInterleave; ++v) lanes[v] = source.at(i, v);
-      generate(lanes, words);
+  [[gnu::noinline]] void run(Lanes lanes, int64_t count, uint32_t* out, int64_t stride) const {
+    constexpr int kVectors = (kBatch - kScalarLanes) / kWidth;
+    for (int64_t i = 0; i < count; i += kBatch, out += kBatch) {
+      Counters<U32> vectors[kVectors];
+      Counters<uint32_t> scalars[kInterleave];
 #pragma GCC unroll 4
-      for (int w = kFirstWord; w < kEndWord; ++w) {
+      for (int c = 0; c < kInterleave; ++c) {
+        if (c < kVectors) vectors[c].first_two_rounds(lanes.template at<U32>(i, c * kWidth), keys_);
+        if (c < kScalarLanes) scalars[c].first_two_rounds(lanes.template at<uint32_t>(i, kVectors * kWidth + c), keys_);
+      }
 #pragma GCC unroll 8
-        for (int v = 0; v < kInterleave; ++v) store(out + w * stride + i + v * kWidth, words[w][v]);
+      for (int round = 2; round < 10; ++round) {
+#pragma GCC unroll 4
+        for (int c = 0; c < kInterleave; ++c) {
+          if (c < kVectors) vectors[c].round(keys_[round]);
+          if (c < kScalarLanes) scalars[c].round(keys_[round]);
+        }
+      }
+#pragma GCC unroll 4
+      for (int c = 0; c < kInterleave; ++c) {
+        if (c < kVectors) vectors[c].template write<kFirstWord, kEndWord>(out + c * kWidth, stride);
+        if (c < kScalarLanes) scalars[c].template write<kFirstWord, kEndWord>(out + kVectors * kWidth + c, stride);
       }
     }
   }
 
-  // Writes word `w` of `lanes[v]` to `words[w][v]`. The compiler drops the work for words left unread.
-  [[gnu::always_inline]] void generate(const U32 (&lanes)[kInterleave], U32 (&words)[4][kInterleave]) const {
-    // Each round swaps the lanes of c0 and c2, and leaves c1 and c3 in the order that the next high halves have.
-    U32 c0[kInterleave], c1[kInterleave], c2[kInterleave], c3[kInterleave];
-#pragma GCC unroll 8
-    for (int v = 0; v < kInterleave; ++v) {
-      const Product first = multiply_wide(lanes[v], kMultiplier1);
-      const Product second = multiply_wide(first.high ^ keys_[0][0], kMultiplier0);
-      c0[v] = first.low ^ keys_[1][0];
-      c1[v] = U32{};
-      c2[v] = second.high ^ keys_[1][1];
-      c3[v] = second.low;
-    }
-#pragma GCC unroll 8
-    for (int round = 2; round < 10; ++round) {
-#pragma GCC unroll 8
-      for (int v = 0; v < kInterleave; ++v) {
-        const Product p0 = multiply_wide(c0[v], kMultiplier0), p1 = multiply_wide(c2[v], kMultiplier1);
-        c0[v] = mix(p1.high, c1[v], keys_[round][0]);
-        c2[v] = mix(p0.high, c3[v], keys_[round][1]);
-        c1[v] = p1.low;
-        c3[v] = p0.low;
-      }
-    }
-#pragma GCC unroll 8
-    for (int v = 0; v < kInterleave; ++v) {
-      words[0][v] = c0[v];
-      words[1][v] = swap_lanes(c1[v]);
-      words[2][v] = c2[v];
-      words[3][v] = swap_lanes(c3[v]);
-    }
-  }
-
-  uint32_t keys_[10][2];
+  Keys keys_[10];
 };

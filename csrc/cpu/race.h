@@ -53,6 +53,7 @@ class Race {
       const float place = noise_.fine.lowest_place(token, token + kGroup - 1);
       const float lightest = std::max(lowest, weights_.lowest_with(lightest_ * place));
       if (!row.reaches(g, lightest)) continue;
+      row.prefetch_next_row(g);
       const float* values = row.group(g);
       const F32 sample = minimum(load<F32>(values), load<F32>(values + kGroup - kWidth));
       if (at_least(sample, splat<F32>(lightest)) == kAllLanes) {
@@ -71,15 +72,23 @@ class Race {
 
   // Adds a group's contenders to the `waiting` in the queue.
   int enqueue(const float* values, uint32_t lane, float lightest, size_t waiting) {
-    U32 lanes = lane_numbers() + lane;
+    // All the loads come first, because a CPU may make them wait for a store whose address is not yet known.
+    U32 kept_values[kGroupVectors], lanes[kGroupVectors];
+    int counts[kGroupVectors];
 #pragma GCC unroll 8
-    for (int v = 0; v < kGroupVectors; ++v, lanes += kWidth) {
+    for (int v = 0; v < kGroupVectors; ++v) {
       const F32 vector = load<F32>(values + v * kWidth);
       const Mask keep = at_least(vector, splat<F32>(lightest));
-      const U32 kept_lanes = compress(lanes, keep), kept_values = compress((U32)vector, keep);
-      store(lanes_ + waiting, kept_lanes);
-      store(values_ + waiting, kept_values);
-      waiting += count_of(keep);
+      lanes[v] = kept_lanes(keep);
+      kept_values[v] = compress((U32)vector, keep);
+      counts[v] = count_of(keep);
+    }
+    U32 first = splat<U32>(lane);
+#pragma GCC unroll 8
+    for (int v = 0; v < kGroupVectors; ++v, first += kWidth) {
+      store(lanes_ + waiting, first + lanes[v]);
+      store(values_ + waiting, kept_values[v]);
+      waiting += counts[v];
     }
     return waiting;
   }

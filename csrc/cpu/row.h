@@ -19,6 +19,7 @@ class Row {
   template <class Summary>
   void open(int64_t r, int64_t first_column, int64_t count, Summary& summary) {
     columns_ = count;
+    next_row_ = matrix_.row_stride * item_size(matrix_.dtype);
     FOR_FORMAT(matrix_.dtype, open_as, r * matrix_.row_stride + first_column * matrix_.column_stride, summary);
   }
 
@@ -32,6 +33,13 @@ class Row {
     int64_t g = 0;
     while (!reaches(g, value)) ++g;
     return g;
+  }
+
+  // Reading a row is bound by memory and racing it by arithmetic, so the race fetches the next one.
+  void prefetch_next_row(int64_t g) const {
+    const int64_t bytes = kGroup * item_size(matrix_.dtype);
+    const uintptr_t first = reinterpret_cast<uintptr_t>(elements_) + next_row_ + g * bytes;
+    for (int64_t byte = 0; byte < bytes; byte += 64) __builtin_prefetch(reinterpret_cast<void*>(first + byte), 0, 2);
   }
 
   // Good until the next call.
@@ -79,6 +87,6 @@ class Row {
   std::unique_ptr<float[]> maxima_;
   std::unique_ptr<char[]> gathered_;
   const void* elements_ = nullptr;
-  int64_t columns_ = 0;
+  int64_t columns_ = 0, next_row_ = 0;
   alignas(64) float tail_[kGroup], converted_[kGroup];
 };

@@ -3,7 +3,7 @@
 constexpr float kLowestExponent = -87.0f;  // e^-87 is still a normal float32
 
 // e^x for x <= 0, in the same unfused float32 steps as `exp_exactly` in definition/sampling.py. Several vectors
-// advance together, as in `log_series`.
+// advance together, because the CPU cannot look far enough ahead to overlap such long chains of instructions.
 template <int kCount>
 [[gnu::always_inline]] inline void exp_exactly(F32 (&exponents)[kCount]) {
   constexpr float kSeries[] = {0x1.6d117cp-10f, 0x1.120be2p-7f, 0x1.555518p-5f, 0x1.5554dcp-3f, 0.5f, 1.0f, 1.0f};

@@ -14,14 +14,16 @@ namespace ascend::avx2 {
 constexpr int kWidth = 8;
 #include "vectors.h"
 
+constexpr int kScalarLanes = 0;
 inline Product multiply_wide(U32 a, uint32_t multiplier) {
   const __m256i m = _mm256_set1_epi32(multiplier);
   const __m256i even = _mm256_mul_epu32((__m256i)a, m), odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)a, 32), m);
   return {(U32)_mm256_shuffle_ps((__m256)even, (__m256)odd, 0xDD), a * multiplier};
 }
 inline U32 swap_lanes(U32 a) { return (U32)_mm256_shuffle_epi32((__m256i)a, 0xD8); }
-inline U32 mix(U32 a, U32 b, uint32_t key) { return a ^ (b ^ key); }
+inline U32 mix(U32 a, U32 b, U32 key) { return a ^ (b ^ key); }
 
+constexpr bool kFused = true;
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
 inline F64 multiply_add(F64 a, F64 b, F64 c) { return _mm256_fmadd_pd(a, b, c); }
 
@@ -33,7 +35,6 @@ inline F32 to_float(U32 a) {
 inline Halves widen(F32 a) {
   return {_mm256_cvtps_pd(_mm256_castps256_ps128(a)), _mm256_cvtps_pd(_mm256_extractf128_ps(a, 1))};
 }
-inline F64 load_wide(const float* address) { return _mm256_cvtps_pd(_mm_loadu_ps(address)); }
 inline F32 narrow(F64 low, F64 high) { return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low)); }
 inline U16 to_float16(F32 a) { return (U16)_mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT); }
 inline F32 from_float16(U16 a) { return _mm256_cvtph_ps((__m128i)a); }
@@ -44,10 +45,15 @@ inline U32 extend(U16 a) { return (U32)_mm256_cvtepu16_epi32((__m128i)a); }
 
 inline Mask at_least(F32 a, F32 b) { return _mm256_movemask_ps((__m256)(a >= b)); }
 inline Mask less(I32 a, I32 b) { return _mm256_movemask_ps((__m256)(a < b)); }
-inline U32 compress(U32 a, Mask keep) {
+inline F32 look_up(const float* table, U32 index) {
+  return _mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (__m256i)index);
+}
+inline U32 kept_lanes(Mask keep) {
   static constexpr KeptLanes<1> kKept;
-  const __m256i lanes = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)kKept.table[keep]));
-  return (U32)_mm256_permutevar8x32_epi32((__m256i)a, lanes);
+  return (U32)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)kKept.table[keep]));
+}
+inline U32 compress(U32 a, Mask keep) {
+  return (U32)_mm256_permutevar8x32_epi32((__m256i)a, (__m256i)kept_lanes(keep));
 }
 
 template <class Vector>

@@ -19,16 +19,18 @@ namespace ascend::avx512 {
 constexpr int kWidth = 16;
 #include "vectors.h"
 
+constexpr int kScalarLanes = 0;
 inline Product multiply_wide(U32 a, uint32_t multiplier) {
   const __m512i m = _mm512_set1_epi32(multiplier);
   const __m512i even = _mm512_mul_epu32((__m512i)a, m), odd = _mm512_mul_epu32(_mm512_srli_epi64((__m512i)a, 32), m);
   return {(U32)_mm512_shuffle_ps((__m512)even, (__m512)odd, 0xDD), a * multiplier};
 }
 inline U32 swap_lanes(U32 a) { return (U32)_mm512_shuffle_epi32((__m512i)a, _MM_PERM_DBCA); }
-inline U32 mix(U32 a, U32 b, uint32_t key) {
-  return (U32)_mm512_ternarylogic_epi32((__m512i)a, (__m512i)b, _mm512_set1_epi32(key), 0x96);
+inline U32 mix(U32 a, U32 b, U32 key) {
+  return (U32)_mm512_ternarylogic_epi32((__m512i)a, (__m512i)b, (__m512i)key, 0x96);
 }
 
+constexpr bool kFused = true;
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
 inline F64 multiply_add(F64 a, F64 b, F64 c) { return _mm512_fmadd_pd(a, b, c); }
 
@@ -36,7 +38,6 @@ inline F32 to_float(U32 a) { return _mm512_cvtepu32_ps((__m512i)a); }
 inline Halves widen(F32 a) {
   return {_mm512_cvtps_pd(_mm512_castps512_ps256(a)), _mm512_cvtps_pd(_mm512_extractf32x8_ps(a, 1))};
 }
-inline F64 load_wide(const float* address) { return _mm512_cvtps_pd(_mm256_loadu_ps(address)); }
 inline F32 narrow(F64 low, F64 high) {
   return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high), 1);
 }
@@ -47,7 +48,11 @@ inline U32 extend(U16 a) { return (U32)_mm512_cvtepu16_epi32((__m256i)a); }
 
 inline Mask at_least(F32 a, F32 b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
 inline Mask less(I32 a, I32 b) { return _mm512_cmplt_epi32_mask((__m512i)a, (__m512i)b); }
+inline F32 look_up(const float* table, U32 index) {
+  return _mm512_permutexvar_ps((__m512i)index, _mm512_broadcast_f32x8(_mm256_loadu_ps(table)));
+}
 inline U32 compress(U32 a, Mask keep) { return (U32)_mm512_mask_compress_epi32((__m512i)a, keep, (__m512i)a); }
+inline U32 kept_lanes(Mask keep) { return compress(lane_numbers(), keep); }
 
 template <class Vector>
 inline void pin(Vector&) {}

@@ -6,6 +6,7 @@ namespace ascend::portable {
 constexpr int kWidth = 4;
 #include "vectors.h"
 
+constexpr int kScalarLanes = 0;
 inline Product multiply_wide(U32 a, uint32_t multiplier) {
   Product product{};
   for (int i = 0; i < kWidth; ++i) {
@@ -16,14 +17,14 @@ inline Product multiply_wide(U32 a, uint32_t multiplier) {
   return product;
 }
 inline U32 swap_lanes(U32 a) { return a; }
-inline U32 mix(U32 a, U32 b, uint32_t key) { return a ^ (b ^ key); }
+inline U32 mix(U32 a, U32 b, U32 key) { return a ^ (b ^ key); }
 
+constexpr bool kFused = false;
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }
 inline F64 multiply_add(F64 a, F64 b, F64 c) { return a * b + c; }
 
 inline F32 to_float(U32 a) { return __builtin_convertvector(a, F32); }
 inline Halves widen(F32 a) { return {F64{a[0], a[1]}, F64{a[2], a[3]}}; }
-inline F64 load_wide(const float* address) { return F64{address[0], address[1]}; }
 inline F32 narrow(F64 low, F64 high) { return F32{float(low[0]), float(low[1]), float(high[0]), float(high[1])}; }
 inline U16 truncate(U32 a) { return __builtin_convertvector(a, U16); }
 inline U32 extend(U16 a) { return __builtin_convertvector(a, U32); }
@@ -53,11 +54,15 @@ inline Mask mask_of(I32 condition) {
 }
 inline Mask at_least(F32 a, F32 b) { return mask_of(a >= b); }
 inline Mask less(I32 a, I32 b) { return mask_of(a < b); }
+inline F32 look_up(const float* table, U32 index) {
+  return F32{table[index[0] & 7], table[index[1] & 7], table[index[2] & 7], table[index[3] & 7]};
+}
 inline U32 compress(U32 a, Mask keep) {
   static constexpr KeptLanes<1> kKept;
   const uint8_t* lanes = kKept.table[keep];
   return U32{a[lanes[0]], a[lanes[1]], a[lanes[2]], a[lanes[3]]};
 }
+inline U32 kept_lanes(Mask keep) { return compress(lane_numbers(), keep); }
 
 template <class Vector>
 inline void pin(Vector&) {}

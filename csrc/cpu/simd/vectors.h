@@ -1,16 +1,18 @@
 // Vector types of `kWidth` lanes. Each file in this folder includes this in its own namespace, then defines:
 //
+//   kScalarLanes               how many lanes of each batch of Philox run in scalar registers: 0 or a vector's worth
 //   multiply_wide              32 x 32 -> 64 bits, with the lanes of the high half swapped
 //   swap_lanes                 that swap: its own inverse, and whichever costs least, or none
 //   mix                        the xor of all three
-//   multiply_add               fused or not: callers do not depend on which
+//   multiply_add               fused if `kFused`
 //   to_float, widen, narrow    conversions that round to nearest even
 //   to_float16, from_float16   the same; `to_float16` sees no negative number and no NaN
 //   truncate, extend           between 32 and 16 bits, for values that fit
 //   at_least, less             comparisons, one bit a lane
-//   load_wide                  `widen` of half a vector in memory
+//   look_up                    one of eight floats, by the low three bits of each index
 //   pin                        makes the compiler compute a value here, so that interleaved chains stay interleaved
 //   compress                   moves the kept lanes to the front
+//   kept_lanes                 the same for the lanes' numbers
 
 typedef uint32_t U32 __attribute__((vector_size(4 * kWidth)));
 typedef int32_t I32 __attribute__((vector_size(4 * kWidth)));
@@ -50,6 +52,7 @@ inline Vector minimum(Vector a, Vector b) {
   return a < b ? a : b;
 }
 
+// With a NaN, it may give either.
 template <class Vector>
 inline Vector maximum(Vector a, Vector b) {
   return a > b ? a : b;
