@@ -3,7 +3,7 @@
 import itertools
 
 from torch_ascend_ops.chips import CHIPS
-from torch_ascend_ops.ops import OPS
+from torch_ascend_ops.ops.info import OPS
 
 print("| Op | Chips | Dtypes |\n|---|---|---|")
 for info in OPS:

@@ -10,7 +10,7 @@ from helpers import KERNELS
 from hypothesis import HealthCheck, settings
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.backends import cpu
+from torch_ascend_ops import _cpu
 
 # The compile cache does not key on the bodies of our composite ops, so an old entry could hide a change.
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(prefix="inductor-")
@@ -31,22 +31,23 @@ def pytest_report_header():
 
 
 @pytest.fixture(params=KERNELS)
-def kernels(request, monkeypatch):
+def kernels(request):
     """Each instruction set that this CPU has."""
-    monkeypatch.setattr(cpu, "kernels", KERNELS[request.param])
+    _cpu.use_kernels(KERNELS[request.param])
     return KERNELS[request.param]
 
 
 @pytest.fixture(params=[*KERNELS, "torch"])
-def backend(request, monkeypatch):
+def backend(request):
     """Each instruction set that this CPU has, and the torch implementation."""
-    monkeypatch.setattr(cpu, "kernels", KERNELS.get(request.param))
+    _cpu.use_kernels(KERNELS.get(request.param, _cpu.current_kernels()))
     with ao.use_backend("torch" if request.param == "torch" else "native"):
         yield request.param
 
 
 @pytest.fixture(autouse=True)
 def _fresh_state():
+    _cpu.use_kernels(_cpu.supported_kernels()[0])
     torch.manual_seed(0)
     torch.set_num_threads(1)  # test processes run side by side
     if "torch._dynamo" in sys.modules:

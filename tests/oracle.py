@@ -78,9 +78,21 @@ def noise_of_large(index, numel, seed, offset=0, lambd=1.0, dtype=torch.float32)
     return torch.cat([noise_at(part, seed, offset + extra, lambd, dtype) for part, extra in parts if len(part)])
 
 
+def fine_noise(shape, seed, offset=0):
+    """The samplers' noise, worked out in integers and float64 and rounded once."""
+    count = int(np.prod(shape, dtype=np.int64))
+    stream = noise_at(np.arange(count + 2), seed, offset).numpy()
+    q, (a, b) = stream[:count].astype(np.float64), stream[count:]
+    first = int(np.rint(np.float64(a / (a + b)) * 2**22))
+    j = ((first + np.arange(count) // 128 * 2_592_223) % 2**22 + 0.5) / 2**22
+    fine = np.select([q < 1.5 * 2**-24, q < 2**-12], [1.5 * 2**-24 * j, q + (j - 0.5) * 2**-24], q)
+    return torch.from_numpy(fine.astype(np.float32)).view(shape)
+
+
 def tokens(probs, seeds, positions):
     vocabulary = probs.shape[1]
-    rows = [noise((vocabulary,), seed, position * increment(vocabulary)) for seed, position in zip(seeds, positions)]
+    offsets = [position * increment(vocabulary) for position in positions]
+    rows = [fine_noise((vocabulary,), seed, offset) for seed, offset in zip(seeds, offsets)]
     return (probs.float() / torch.stack(rows)).argmax(-1)
 
 

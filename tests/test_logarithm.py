@@ -4,7 +4,6 @@ import numpy as np
 import oracle
 import torch
 from helpers import KERNELS
-
 from torch_ascend_ops.backends import cpu, reference
 
 

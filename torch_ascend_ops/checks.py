@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from .arguments import as_int, as_ints, shown
+from .arguments import as_int, as_ints, is_symbolic, shown
 from .chips import A2_ARCH, A5_ARCHES, CHIPS, target_chip
 from .errors import OperandError
 from .formats import format_name, format_of
@@ -82,7 +82,7 @@ def _check_all_equal(op: str, name: str, what: str, values: Sequence[object], co
 
 
 def _padded(shapes: list[list[int]]) -> list[list[int]]:
-    rank = max(map(len, shapes), default=0)
+    rank = max([0, *map(len, shapes)])
     return [[1] * (rank - len(shape)) + shape for shape in shapes]
 
 
@@ -169,8 +169,9 @@ def check_static_shape(
     """Every size is known: neither negative nor symbolic. pypto computes on no empty tensor either."""
     least = 0 if allow_empty else 1
     for axis, size in enumerate(_shape(op, name, operand)):
-        if isinstance(size, torch.SymInt) or size < least:
-            problem = f"{name} must have static sizes of at least {least}, got {size} on axis {axis}"
+        if is_symbolic(size) or size < least:
+            found = "a symbolic one" if is_symbolic(size) else size
+            problem = f"{name} must have static sizes of at least {least}, got {found} on axis {axis}"
             raise OperandError(op, problem, DYNAMIC_SHAPE_COMPUTE_UNSUPPORTED)
 
 

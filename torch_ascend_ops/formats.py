@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from .errors import InvalidArgumentError
+
 ND = 2
 _PLAIN = (0, 1, ND, 30, 47)  # NCHW, NHWC, ND, NCDHW and NCL are all ordinary strided memory
 _PRIVATE_NAMES = {3: "NC1HWC0", 4: "FRACTAL_Z", 29: "FRACTAL_NZ", 32: "NDC1HWC0", 33: "FRACTAL_Z_3D"}
@@ -12,9 +14,14 @@ def format_name(number: int) -> str:
     return "ND" if number in _PLAIN else _PRIVATE_NAMES.get(number, f"format {number}")
 
 
-def npu_format(tensor: Tensor) -> str:
-    return format_name(torch.ops.npu.get_npu_format.default(tensor))
-
-
 def format_of(tensor: Tensor) -> str:
-    return npu_format(tensor) if tensor.device.type == "npu" else "ND"
+    return format_name(torch.ops.npu.get_npu_format.default(tensor)) if tensor.device.type == "npu" else "ND"
+
+
+def check_format(op: str, name: str, tensor: Tensor) -> None:
+    """A private format has padding and an order of its own, which strides do not describe."""
+    found = format_of(tensor)
+    if found != "ND":
+        raise InvalidArgumentError(
+            op, f"{name} must be in the format ND, got {found}; convert it with torch_npu.npu_format_cast(tensor, 2)"
+        )

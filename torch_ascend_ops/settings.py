@@ -1,10 +1,15 @@
 """A setting with a default from the environment, which a `with` block overrides in its own thread."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Generic, TypeVar
+
+import torch
+
+from . import _torch
 
 Value = TypeVar("Value")
 
@@ -12,19 +17,36 @@ Value = TypeVar("Value")
 class Setting(Generic[Value]):
     def __init__(self, variable: str, default: str, parse: Callable[[str, str], Value]) -> None:
         """`parse(source, text)` gives the value, or raises an error that names `source`."""
-        self._parse = parse
-        initial = parse(variable, os.environ.get(variable) or default)
+        self._variable, self._parse = variable, parse
+        self._default = parse(variable, os.environ.get(variable) or default)
         # Not a global: torch.compile would trace a global's changes away, and the kernels would never see them.
-        self._value = ContextVar(variable, default=initial)
-        self.get: Callable[[], Value] = self._value.get
+        self._override: ContextVar[Value | None] = ContextVar(variable, default=None)
+        self._for_dynamo = threading.local()  # which can read this, and guard on it
+        self._was_ever_overridden = False
+
+    def get(self) -> Value:
+        if torch.compiler.is_dynamo_compiling():
+            value = getattr(self._for_dynamo, "value", None)
+        elif self._was_ever_overridden:
+            value = self._override.get() or _torch.left_for_backward(self._variable)
+        else:
+            return self._default
+        return value or self._default
 
     def override(self, source: str, text: str) -> AbstractContextManager[None]:
-        return self._holding(self._parse(source, text))
+        return self.holding(self._parse(source, text))
 
     @contextmanager
-    def _holding(self, value: Value) -> Iterator[None]:
-        token = self._value.set(value)
+    def holding(self, value: Value) -> Iterator[None]:
+        token = self._override.set(value)
+        self._was_ever_overridden = True
+        self._publish()
         try:
             yield
         finally:
-            self._value.reset(token)
+            self._override.reset(token)
+            self._publish()
+
+    def _publish(self) -> None:
+        self._for_dynamo.value = self._override.get()
+        _torch.leave_for_backward(self._variable, self._override.get())

@@ -1,0 +1,184 @@
+"""Which numbers a call draws. Only this module reads a seed back, checks an offset or refuses a stale key."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .arguments import INT64_MAX, IntOrTensor, as_bits, as_int, as_traced, shown, signed
+from .errors import InvalidArgumentError
+from .memory import check_storage
+from .transfers import refuse_capture, refuse_stale, upload
+
+# Each of the seed and the offset may be a tensor or an int. An int is a constant that a graph may record.
+KEY_SCHEMA = "Tensor? seed_tensor, SymInt seed, Tensor? offset_tensor, SymInt offset"
+
+
+def _check_multiple(op: str, name: str, offset: int) -> None:
+    if offset % 4:
+        raise InvalidArgumentError(
+            op,
+            f"{name} must be a multiple of 4, got {offset}. An NPU rounds it up, so offset=step would "
+            "repeat the noise: use offset=step * offset_increment(numel)",
+        )
+
+
+def _check_total(op: str, total: int) -> None:
+    if not 0 <= total <= INT64_MAX:
+        fault = "is negative" if total < 0 else "overflows int64"
+        raise InvalidArgumentError(op, f"the total offset {fault}: it must be from 0 to 2**63 - 4, got {total}")
+    _check_multiple(op, "the total offset", total)
+
+
+def _read_back(op: str, device: torch.device, **named: Tensor) -> list[list[int]]:
+    """Tensors of one length, for a call on `device`, with one sync at most."""
+    hidden = [tensor for tensor in named.values() if not tensor.is_cpu]
+    for name, tensor in named.items():
+        if tensor.is_cpu:
+            refuse_stale(op, device, name)
+    if hidden:
+        refuse_capture(op, device, "this route takes seeds as host integers, and reading them back would sync")
+    fetched = iter(torch.stack(hidden).tolist() if len(hidden) > 1 else [each.tolist() for each in hidden])
+    return [tensor.tolist() if tensor.is_cpu else next(fetched) for tensor in named.values()]
+
+
+def _one_element(op: str, name: str, tensor: Tensor) -> Tensor:
+    if tensor.numel() != 1 or tensor.dtype not in (torch.int64, torch.uint64):
+        raise InvalidArgumentError(op, f"{name} must be an int or an int64 tensor of one element, got {shown(tensor)}")
+    return (tensor if tensor.dtype == torch.int64 else tensor.view(torch.int64)).reshape(1)
+
+
+class Key(NamedTuple):
+    """`seed` counts only without `seed_tensor`, and the two offsets are added. `op` is the caller, for errors."""
+
+    op: str
+    seed_tensor: Tensor | None
+    seed: int
+    offset_tensor: Tensor | None
+    offset: int
+
+    @classmethod
+    def of_ints(cls, op: str, seed: int, offset: int = 0) -> "Key":
+        return cls(op, None, signed(seed), None, offset)
+
+    @property
+    def fields(self) -> tuple[Tensor | None, int, Tensor | None, int]:
+        """In the terms of KEY_SCHEMA."""
+        return self.seed_tensor, self.seed, self.offset_tensor, self.offset
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        named = {"seed": self.seed_tensor, "offset_tensor": self.offset_tensor}
+        return {name: tensor for name, tensor in named.items() if tensor is not None}
+
+    @property
+    def device(self) -> torch.device | None:
+        """Where a result goes by default."""
+        tensors = list(self.tensors.values())
+        accelerators = [tensor.device for tensor in tensors if not tensor.is_cpu]
+        return accelerators[0] if accelerators else tensors[0].device if tensors else None
+
+    def check(self, device: torch.device) -> None:
+        """Looks at metadata alone, so a tracer can run it."""
+        for name, tensor in self.tensors.items():
+            if tensor.dtype is not torch.int64 or tensor.shape != (1,) or tensor.layout is not torch.strided:
+                raise InvalidArgumentError(self.op, f"{name} must be an int64 tensor of shape [1], got {shown(tensor)}")
+            if not tensor.is_cpu and tensor.device != device:
+                raise InvalidArgumentError(
+                    self.op, f"{name} must be on the CPU or on the device of self, {device}, got {tensor.device}"
+                )
+
+    def seen(self, device: torch.device) -> "Key":
+        """For a kernel: reads and checks all that the host can see. The tensors that remain are on `device`."""
+        self.check(device)
+        for name, tensor in self.tensors.items():
+            check_storage(self.op, name, tensor)
+        key = self._reading(device, {name: tensor for name, tensor in self.tensors.items() if tensor.is_cpu})
+        if key.offset_tensor is None:
+            _check_total(key.op, key.offset)
+        else:
+            _check_multiple(key.op, "beside an offset tensor on a device, offset", key.offset)
+        return key
+
+    def on_host(self, device: torch.device) -> "Key":
+        """A key that was `seen`, as two ints. This syncs if it has a tensor."""
+        key = self._reading(device, self.tensors)
+        if self.offset_tensor is not None:
+            _check_total(key.op, key.offset)
+        return key
+
+    def advanced(self, extra: int) -> "Key":
+        return self._replace(offset=self.offset + extra) if extra else self
+
+    def _reading(self, device: torch.device, named: dict[str, Tensor]) -> "Key":
+        if not named:
+            return self
+        op, seed_tensor, seed, offset_tensor, offset = self
+        for name, (value,) in zip(named, _read_back(op, device, **named)):
+            if name == "seed":
+                seed_tensor, seed = None, value
+            else:
+                offset_tensor, offset = None, offset + value
+        return Key(op, seed_tensor, seed, offset_tensor, offset)
+
+
+def as_key(op: str, seed: IntOrTensor, offset: IntOrTensor) -> Key:
+    """From what users type."""
+    seed, offset = as_traced(seed), as_traced(offset)
+    if isinstance(seed, Tensor):
+        seed_tensor, bits = _one_element(op, "seed", seed), 0
+    else:
+        seed_tensor, bits = None, as_bits(op, "seed", seed)
+    if isinstance(offset, Tensor):
+        return Key(op, seed_tensor, bits, _one_element(op, "offset", offset), 0)
+    number = as_int(op, "offset", offset)
+    if not torch.compiler.is_compiling():  # no kernel runs for meta and fake tensors
+        _check_total(op, number)
+    return Key(op, seed_tensor, bits, None, number)
+
+
+class RowKeys(NamedTuple):
+    """A sampler's keys: row `b` draws with `seeds[b]` at the offset `positions[b] * increment`."""
+
+    op: str
+    seeds: Tensor
+    positions: Tensor
+    increment: int
+
+    @property
+    def last_position(self) -> int:
+        return INT64_MAX // self.increment
+
+    def rows(self, chosen: slice) -> "RowKeys":
+        return self._replace(seeds=self.seeds[chosen], positions=self.positions[chosen])
+
+    def check_positions(self) -> None:
+        """Those on the host. A route gives the token -1 for a bad one on a device."""
+        last = self.last_position
+        for row, position in enumerate(self.positions.tolist() if self.positions.is_cpu else ()):
+            if not 0 <= position <= last:
+                raise InvalidArgumentError(self.op, f"positions must be from 0 to {last}, got {position} in row {row}")
+
+    def good_rows(self) -> Tensor:
+        return (self.positions >= 0) & (self.positions <= self.last_position)
+
+    def on_device(self, device: torch.device) -> "RowKeys":
+        seeds, positions = (
+            upload(self.op, "seeds", self.seeds, device),
+            upload(self.op, "positions", self.positions, device),
+        )
+        return self._replace(seeds=seeds, positions=positions)
+
+    def on_host(self, device: torch.device) -> "RowKeys":
+        """This syncs once if either is on the device."""
+        both = _read_back(self.op, device, seeds=self.seeds, positions=self.positions)
+        seeds, positions = torch.tensor(both, dtype=torch.int64, device="cpu")
+        return self._replace(seeds=seeds, positions=positions)
+
+    def each(self) -> list[Key]:
+        """After `on_host` or `on_device`. The key of a row whose position is out of range is harmless."""
+        if self.seeds.is_cpu:
+            pairs = zip(self.seeds.tolist(), self.positions.tolist())
+            return [Key.of_ints(self.op, seed, position * self.increment % 2**63) for seed, position in pairs]
+        offsets = self.positions * self.increment
+        return [Key(self.op, self.seeds[b : b + 1], 0, offsets[b : b + 1], 0) for b in range(len(offsets))]

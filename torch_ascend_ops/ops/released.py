@@ -1,0 +1,71 @@
+"""Ops that nothing calls any more but graphs that were exported by 0.1.0."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..arguments import shown
+from ..definition.sampling import top_tickets
+from ..definition.tickets import decide_top
+from ..errors import InvalidArgumentError
+from ..key import KEY_SCHEMA
+from ..library import Keys, batch_first, composite, kernel
+from ..routes.plain import standard_floats
+from ..sharding import LAYOUT_SCHEMA, UNSHARDED
+from . import multinomial
+from .contract import check_memory
+from .draw import draw_kernel, fill_checked
+from .exponential import IN_PLACE, NAME
+from .logits import sample_logits
+
+_FILL = f"{KEY_SCHEMA}, float lambd"
+_LOGITS = "Tensor logits, Tensor seeds, Tensor positions, Tensor temperature, Tensor? top_k, Tensor? top_p"
+
+
+def _source(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    return IN_PLACE, NAME, [arguments[4]], None, [], *arguments[:4]
+
+
+@composite(f"_exponential_(Tensor(a!) self, {_FILL}) -> Tensor(a!)")
+def _exponential_(keys: Keys, x: Tensor, *arguments: Any) -> Tensor:
+    return fill_checked(keys, x, *_source(arguments))
+
+
+@composite(f"_fill_exponential(Tensor(a!) x, {_FILL}) -> ()")
+def _fill_exponential(keys: Keys, x: Tensor, *arguments: Any) -> None:
+    draw_kernel.op(x, *_source(arguments), *UNSHARDED)
+
+
+@composite(f"_fill_shard(Tensor(a!) x, {_FILL}, {LAYOUT_SCHEMA}) -> ()")
+def _fill_shard(keys: Keys, x: Tensor, *arguments: Any) -> None:
+    draw_kernel.op(x, *_source(arguments), *arguments[5:])
+
+
+def _from_logits(keys: Keys, logits: Tensor, seeds: Tensor, positions: Tensor, *tensors: Tensor | None) -> Tensor:
+    return sample_logits(logits, seeds, positions, [1.0, 0.0, 1.0], list(tensors))
+
+
+composite(f"_sample_from_logits({_LOGITS}) -> Tensor")(_from_logits)
+composite(f"_tokens_from_logits({_LOGITS}) -> Tensor")(_from_logits)
+
+
+# It is given the stream's own noise and no seed, so it cannot refine it.
+@kernel(
+    "_best_tokens(Tensor probs, Tensor noise, SymInt count) -> Tensor",
+    lambda probs, noise, count: multinomial.indices_like(probs, count),
+)
+def _best_tokens(probs: Tensor, noise: Tensor, count: int) -> Tensor:
+    multinomial.check_count(probs, count)
+    if noise.dtype != torch.float32 or noise.shape != probs.shape:
+        raise InvalidArgumentError(multinomial.OP, f"the graph's noise, {shown(noise)}, does not fit {shown(probs)}")
+    check_memory(multinomial.OP, "probs", probs)
+    check_memory(multinomial.OP, "noise", noise)
+    with standard_floats(probs.device):
+        return decide_top(multinomial.OP, top_tickets(probs, noise, count))
+
+
+@_best_tokens.vmap
+def _best_tokens_batched(info: Any, in_dims: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
+    batched = [batch_first(each, dim, info.batch_size) for each, dim in zip(arguments[:2], in_dims)]
+    return _best_tokens.op(*batched, arguments[2]), 0

@@ -1,0 +1,146 @@
+"""What a route is, and the jobs that one may serve."""
+
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..definition.box import Shard
+from ..definition.distributions import NOISE, Draw
+from ..definition.sampler_settings import Settings
+from ..definition.stream import ROUND
+from ..definition.tickets import FAULTS_OF_LOGITS, FAULTS_OF_WEIGHTS, decide, decide_top
+from ..key import Key, RowKeys
+
+_SLAB = 8 * ROUND  # the most elements of scratch for a fill that cannot go straight into its tensor
+
+
+class Kind(str, Enum):
+    FILL = "fill"
+    FILL_WITH_DEVICE_KEY = "fill with a seed or offset on the device"
+    FILL_SHARD = "fill of a shard"
+    FOLD_IN = "fold_in"
+    PROBS = "sample_from_probs"
+    LOGITS = "sample_from_logits"
+    TOP_TOKENS = "multinomial"
+    FINE_NOISE = "gumbel_softmax"
+
+
+FILLS = (Kind.FILL, Kind.FILL_WITH_DEVICE_KEY, Kind.FILL_SHARD)
+
+
+class Job(NamedTuple):
+    """All that a route is chosen by, beside the device. No size is here, so the choice cannot depend on the batch."""
+
+    kind: Kind
+    distribution: str = ""  # of a fill
+
+    @classmethod
+    def of_fill(cls, draw: Draw, key: Key, shard: Shard | None) -> "Job":
+        on_host = key.seed_tensor is None and key.offset_tensor is None
+        kind = Kind.FILL_SHARD if shard else Kind.FILL if on_host else Kind.FILL_WITH_DEVICE_KEY
+        return cls(kind, draw.distribution.name)
+
+    def __str__(self) -> str:
+        return f"{self.distribution} {self.kind.value}".strip()
+
+
+def _slabs(out: Tensor) -> Iterator[Tensor]:
+    """Views that cover `out` in row-major order."""
+    if out.numel() <= _SLAB:
+        yield out
+    elif out[0].numel() <= _SLAB:
+        yield from out.split(_SLAB // out[0].numel())
+    else:
+        for part in out:
+            yield from _slabs(part)
+
+
+def fill_by_copies(
+    out: Tensor, shard: Shard | None, device: torch.device, fill_dense: Callable[[Tensor, Shard | None], None]
+) -> None:
+    """Fills bounded scratch on `device`, and copies it into `out`."""
+    box, total = shard or Shard.whole(out.numel())
+    begin = 0
+    for slab in _slabs(out):
+        dense = torch.empty(slab.numel(), dtype=out.dtype, device=device)
+        for local, part in box.parts(begin, begin + len(dense)):
+            fill_dense(dense[local - begin :][: part.numel], None if part.numel == total else Shard(part, total))
+        slab.copy_(dense.view(slab.shape))
+        begin += len(dense)
+
+
+class Route:
+    """One way to compute the definition. It implements the methods of the jobs that it serves.
+
+    Arguments have been checked, keys have been `seen`, and a sampler has at least one row and one token.
+    """
+
+    name: str
+    syncs = "never"
+    capturable = "yes"
+    cost = ""  # what a user loses by it, for the warning when a better route gives way
+    takes_device_keys = False  # and so need not read them back
+
+    def serves(self, job: Job, device: torch.device) -> bool:
+        """Whether it is meant for the job. Its proof then shows whether it works."""
+        raise NotImplementedError
+
+    def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
+        """Fills `out` with the draw, or with the part of it that `shard` names."""
+        if not self.takes_device_keys:
+            key = key.on_host(out.device)
+        if out.numel() == 0:
+            return
+        if out.is_contiguous():
+            self.fill_dense(out, draw, key, shard)
+        else:
+            fill_by_copies(out, shard, out.device, lambda dense, part: self.fill_dense(dense, draw, key, part))
+
+    def fill_dense(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
+        """`out` is contiguous and not empty."""
+        raise NotImplementedError
+
+    def noise_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
+        """The stream at rate 1, as a float32 row for each key."""
+        noise = torch.empty(len(keys), shard.box.numel, dtype=torch.float32, device=device)
+        for row, key in zip(noise, keys):
+            self.fill(row, NOISE, key, None if shard.box.numel == shard.total else shard)
+        return noise
+
+    def fold_in(self, seeds: Tensor, ids: Tensor) -> Tensor:
+        """The two have one shape and one device."""
+        raise NotImplementedError
+
+    def fine_noise(self, key: Key, shard: Shard, device: torch.device) -> Tensor:
+        """The samplers' noise for the elements of `shard`, flat."""
+        raise NotImplementedError
+
+    def probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
+        """For some columns of each row. A bad position on the device gives INVALID_TICKET."""
+        raise NotImplementedError
+
+    def logits_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+        """A bad position or setting on the device gives INVALID_TICKET."""
+        raise NotImplementedError
+
+    def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:
+        raise NotImplementedError
+
+    def sample_probs(self, probs: Tensor, keys: RowKeys) -> Tensor:
+        return self.tokens_of_probs(keys.op, self.probs_tickets(probs, keys, 0, probs.shape[1]))
+
+    def tokens_of_probs(self, op: str, tickets: Tensor, first_row: int = 0) -> Tensor:
+        return decide(op, "probs", tickets, FAULTS_OF_WEIGHTS, first_row)
+
+    def sample_logits(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+        return decide(keys.op, "logits", self.logits_tickets(logits, keys, settings), FAULTS_OF_LOGITS)
+
+    def top_tokens(self, probs: Tensor, key: Key, count: int) -> Tensor:
+        """multinomial, without replacement."""
+        return decide_top(key.op, self.top_tickets(probs, key, count))
+
+
+Chooser = Callable[[str, Job, torch.device], Route]  # route_for, for a route that builds on another

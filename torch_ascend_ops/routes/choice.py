@@ -1,0 +1,140 @@
+"""The one place that chooses a route."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+
+import torch
+
+from ..chips import A2_ARCH, A5_ARCHES
+from ..errors import AscendError, InvalidArgumentError, RouteWarning
+from ..settings import Setting
+from ..transfers import CPU, is_npu, refuse_capture
+from .ascend import cann
+from .ascend.a2 import A2Fill
+from .ascend.a5 import DeviceKeyFill, HostKeyFill
+from .base import Job, Route
+from .cpu import NativeCpu
+from .host import Host
+from .plain import PlainTorch
+from .proof import fault_of
+
+BACKENDS = ("native", "no_triton", "torch")
+
+
+def _parse_backend(source: str, name: str) -> str | Route:
+    backend = str(name).strip().lower().replace("-", "_")
+    if backend not in BACKENDS:
+        raise InvalidArgumentError(source, f"the backend must be 'native', 'no_triton' or 'torch', got {name!r}")
+    return backend
+
+
+# `doctor` also sets it to a route, which then comes first wherever it serves.
+_backend = Setting("TORCH_ASCEND_OPS_BACKEND", "native", _parse_backend)
+
+
+def preferring(route: Route | None) -> AbstractContextManager[None]:
+    return _backend.holding(route or _backend.get())
+
+
+def use_backend(name: str) -> AbstractContextManager[None]:
+    """Within the block, ops use every "native" kernel, all but Triton's ("no_triton"), or only "torch" ops."""
+    return _backend.override("use_backend", name)
+
+
+def backend() -> str:
+    chosen = _backend.get()
+    return chosen if isinstance(chosen, str) else "native"
+
+
+def is_native() -> bool:
+    return _backend.get() != "torch"
+
+
+def launches_aclnn(tensor: torch.Tensor) -> bool:
+    """For stack and any, which are one aclnn operator on every chip, and torch's own op anywhere else."""
+    return not tensor.is_cpu and is_npu(tensor.device) and is_native()
+
+
+_chosen: dict[tuple[Job, torch.device, str | Route], Route] = {}
+_faults: dict[tuple[Route, Job, torch.device], str | None] = {}
+_warned: set[str] = set()
+_choosing = threading.RLock()
+
+
+def route_for(op: str, job: Job, device: torch.device) -> Route:
+    """The best route that gives the CPU's answers on `device`. The first call proves it."""
+    key = job, device, _backend.get()
+    if key not in _chosen:
+        with _choosing:
+            _chosen[key] = _choose(op, job, device)
+    return _chosen[key]
+
+
+NATIVE_CPU, PLAIN_TORCH, HOST = NativeCpu(route_for), PlainTorch(route_for), Host(route_for)
+_A2_FILL, _DEVICE_KEY_FILL, _HOST_KEY_FILL = A2Fill(), DeviceKeyFill(), HostKeyFill()
+
+
+def _native_routes(op: str, job: Job, device: torch.device) -> Iterator[Route | str]:
+    """Best first. A string says why a route is not there."""
+    if device == CPU:
+        yield NATIVE_CPU
+        return
+    arch = None
+    if is_npu(device):
+        try:
+            arch = cann.chip(op).arch
+        except AscendError as error:
+            yield error.problem
+    if arch in A5_ARCHES:
+        vendor: list[Route] = [_DEVICE_KEY_FILL, _HOST_KEY_FILL]
+    else:
+        vendor = [_A2_FILL] if arch == A2_ARCH else []
+    # TRITON: unless backend() is "no_triton" or Triton is not installed, list it here. It goes after CANN's kernels
+    # for Kind.FILL, between the 950's two (before the A2's) for a device key, and first for everything else.
+    yield from vendor
+
+
+def _options(op: str, job: Job, device: torch.device) -> list[Route | str]:
+    listed = [
+        *(_native_routes(op, job, device) if is_native() else ()),
+        PLAIN_TORCH,
+        *([] if device == CPU else [HOST]),
+    ]
+    serving = [each for each in listed if isinstance(each, str) or each.serves(job, device)]
+    return sorted(serving, key=lambda each: each is not _backend.get())
+
+
+def candidates(op: str, job: Job, device: torch.device) -> list[Route]:
+    """The routes that this machine has for `job`, best first, whether or not they work."""
+    return [each for each in _options(op, job, device) if isinstance(each, Route)]
+
+
+def proved_fault(op: str, route: Route, job: Job, device: torch.device) -> str | None:
+    """Why `route` cannot do `job` on `device`, or None if it gave the CPU's answers."""
+    if device == CPU or route is HOST:
+        return None
+    if (route, job, device) not in _faults:
+        advice = "its first use checks the device against the CPU. Warm up: make the same call once before capturing"
+        refuse_capture(op, device, advice)
+        _faults[route, job, device] = fault_of(
+            route, NATIVE_CPU if NATIVE_CPU.serves(job, CPU) else PLAIN_TORCH, job, device
+        )
+    return _faults[route, job, device]
+
+
+def _choose(op: str, job: Job, device: torch.device) -> Route:
+    causes = {}
+    for option in _options(op, job, device):
+        if isinstance(option, str):
+            causes[option] = option
+        elif fault := proved_fault(op, option, job, device):
+            causes[option.name] = f"{option.name} cannot be used: {fault}"
+        else:
+            if not causes.keys() <= _warned:
+                _warned.update(causes)
+                outcome = f"On {device}, {job} runs through {option.name} instead: {option.cost}"
+                warnings.warn(f"{op}: {'. '.join(causes.values())}. {outcome}.", RouteWarning, stacklevel=1)
+            return option
+    raise AssertionError("the last route needs no proof")
