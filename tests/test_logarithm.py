@@ -4,12 +4,16 @@ import numpy as np
 import oracle
 import torch
 from helpers import KERNELS
-from torch_ascend_ops.backends import cpu, reference
+
+from torch_ascend_ops import _cpu
+from torch_ascend_ops.definition.distributions import EXPONENTIAL
+from torch_ascend_ops.routes import cpu
 
 
 def native(kernels, words, lambd, dtype):
     out = torch.empty(len(words), dtype=dtype)
-    kernels.transform(words.ctypes.data, len(words), 0, [lambd], cpu.DTYPE_CODES[dtype], out.data_ptr())
+    index = _cpu.DISTRIBUTIONS.index(EXPONENTIAL.name)
+    kernels.transform(words.ctypes.data, len(words), index, [lambd], cpu.DTYPE_CODES[dtype], out.data_ptr())
     return out
 
 
@@ -19,7 +23,7 @@ def test_every_uniform_value_on_every_backend():
         u = oracle.uniform(words)
         distinct, previous = distinct + np.count_nonzero(np.diff(u, prepend=previous)), u[-1]
         log = torch.from_numpy(oracle.rounded_log(u))
-        in_torch = reference.Transform(1.0, len(words), torch.device("cpu"))(torch.from_numpy(words.astype(np.int64)))
+        in_torch = EXPONENTIAL.transform(len(words), torch.device("cpu"), 1.0)(torch.from_numpy(words.astype(np.int64)))
         assert torch.equal(in_torch, -log)
         # The 16-bit types take a shortcut, and how close it comes to a rounding boundary depends on the rate.
         for dtype, lambd in [(torch.float32, 1.0), (torch.float16, 1.0), (torch.float16, 0.7), (torch.bfloat16, 0.3)]:

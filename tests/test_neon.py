@@ -1,6 +1,10 @@
-"""The NEON kernel, cross-compiled and run under qemu. It needs Debian's g++-aarch64-linux-gnu and qemu-user."""
+"""The kernels that this CPU may be unable to run: NEON under qemu, and AVX-512 with SIMDe in place of its intrinsics.
+
+It needs an x86 CPU with AVX2, and Debian's g++-aarch64-linux-gnu, qemu-user and libsimde-dev.
+"""
 
 import hashlib
+import itertools
 import math
 import subprocess
 
@@ -9,23 +13,39 @@ import oracle
 import pytest
 import torch
 from helpers import FLOATS, ROOT, assert_same, run
+from kernel_cases import SMALLEST_NOISE, awkward_rows, barely_winning, check_logits
 
-from torch_ascend_ops.backends.cpu import DTYPE_CODES
-from torch_ascend_ops.sampling import plain
+from torch_ascend_ops.definition import sampling
+from torch_ascend_ops.routes.cpu import DTYPE_CODES
 
 pytestmark = pytest.mark.neon
 
+COMPILE = ["-std=c++17", "-ffp-contract=off", "-Wall", "-Werror", "-Icsrc", "tests/native/kernel_pipe.cpp"]
 
-@pytest.fixture(scope="module")
-def neon(tmp_path_factory):
-    program = tmp_path_factory.mktemp("neon") / "kernel_pipe"
-    sources = ["tests/native/kernel_pipe.cpp", "csrc/cpu/dispatch.cpp", *ROOT.glob("csrc/cpu/simd/*.cpp")]
-    flags = ["-std=c++17", "-O3", "-ffp-contract=off", "-Wall", "-Werror", "-static", "-Icsrc"]
-    run("aarch64-linux-gnu-g++", *flags, *sources, "-o", program)
-    assert run("qemu-aarch64", program, "name") == "neon"
+
+def build_neon(program):
+    sources = ["csrc/cpu/dispatch.cpp", *ROOT.glob("csrc/cpu/simd/*.cpp")]
+    run("aarch64-linux-gnu-g++", *COMPILE, "-O3", "-static", *sources, "-o", program)
+    return "qemu-aarch64", program
+
+
+def build_avx512(program):
+    source = (ROOT / "csrc/cpu/simd/avx512.cpp").read_text()
+    program.with_name("avx512_untargeted.cpp").write_text(source.replace("#pragma GCC target", "//"))
+    # Optimizing vectors wider than the CPU's takes minutes.
+    flags = ["-Og", "-mavx2", "-mfma", "-mf16c", "-Wno-psabi", "-Icsrc/cpu/simd", f"-I{program.parent}"]
+    run("g++", *COMPILE, *flags, "tests/native/avx512_in_simde.cpp", "-o", program)
+    return (program,)
+
+
+@pytest.fixture(scope="module", params=["neon", "avx512"])
+def pipe(request, tmp_path_factory):
+    build = {"neon": build_neon, "avx512": build_avx512}[request.param]
+    start = build(tmp_path_factory.mktemp(request.param) / "kernel_pipe")
+    assert run(*start, "name") == request.param
 
     def call(job, dtype, *arguments, inputs=(), result=None):
-        command = ["qemu-aarch64", program, job, *map(str, (DTYPE_CODES[dtype], *arguments))]
+        command = [*start, job, *map(str, (DTYPE_CODES[dtype], *arguments))]
         data = b"".join(each.contiguous().view(torch.uint8).numpy().tobytes() for each in inputs)
         printed = subprocess.run(command, input=data, capture_output=True, check=True).stdout
         return torch.frombuffer(bytearray(printed), dtype=result or dtype)
@@ -33,32 +53,64 @@ def neon(tmp_path_factory):
     return call
 
 
-def test_known_answers(neon):
+def test_known_answers(pipe):
     for case in oracle.VECTORS["exponential"]:
         if "sha256" in case:
-            x = neon("fill", getattr(torch, case["dtype"]), case["numel"], case["lambd"], case["seed"], case["offset"])
+            x = pipe("fill", getattr(torch, case["dtype"]), case["numel"], case["lambd"], case["seed"], case["offset"])
             assert hashlib.sha256(x.view(torch.uint8).numpy()).hexdigest() == case["sha256"], case["note"]
 
 
-def test_every_uniform_value(neon):
+def test_every_uniform_value(pipe):
     for words in oracle.words_of_every_uniform():
         log, bits = torch.from_numpy(oracle.rounded_log(oracle.uniform(words))), torch.from_numpy(words.view(np.int32))
         for dtype in FLOATS:
-            assert torch.equal(neon("transform", dtype, len(words), 1.0, inputs=[bits]), (-log).to(dtype))
+            assert torch.equal(pipe("transform", dtype, len(words), 1.0, inputs=[bits]), (-log).to(dtype))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("columns", [3, 1001, 170_003])
-def test_the_samplers(neon, dtype, columns):
+def test_a_fill_of_more_than_a_round(pipe, dtype):
+    count = oracle.ROUND + oracle.LANES + 13
+    assert_same(pipe("fill", dtype, count, 0.3, 7, 8), oracle.noise([count], 7, 8, 0.3, dtype))
+
+
+def tickets(pipe, job, rows, seeds, positions, *settings):
+    inputs = rows, seeds, positions, *settings
+    return pipe(job, rows.dtype, rows.shape[1], len(rows), inputs=inputs, result=torch.int64)
+
+
+@pytest.mark.parametrize(("columns", "dtype"), [*itertools.product([3, 1001], FLOATS), (600_003, torch.float32)])
+def test_the_samplers(pipe, columns, dtype):
     rows = 12
     seeds = positions = torch.arange(rows)
-    noise = torch.stack([oracle.noise((columns,), row, 4 * row) for row in range(rows)])
+    noise = torch.stack([oracle.fine_noise((columns,), row, 4 * row) for row in range(rows)])
     logits = (torch.randn(rows, columns) * torch.linspace(0, 6, rows)[:, None]).to(dtype)
     logits[5, 1], logits[6] = math.nan, -math.inf
     probs = logits.softmax(-1)
-    tickets = neon("probs", dtype, columns, rows, inputs=[probs, seeds, positions], result=torch.int64)
-    assert_same(tickets, plain.race(probs, noise))
+    assert_same(tickets(pipe, "probs", probs, seeds, positions), sampling.race(probs, noise))
 
     settings = torch.tensor([1, 0.7, 0] * 4), torch.tensor([0, 50] * 6), torch.tensor([0.3, 0.95, 1, 0.9] * 3)
-    tickets = neon("logits", dtype, columns, rows, inputs=[logits, seeds, positions, *settings], result=torch.int64)
-    assert_same(tickets, plain.logits_tickets(logits, noise, *settings))
+    got = tickets(pipe, "logits", logits, seeds, positions, *settings)
+    assert_same(got, sampling.logits_tickets(logits, noise, *settings))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("columns", [17, 2500])
+def test_awkward_rows(pipe, columns, dtype):
+    def sample(logits, seeds, settings):
+        return [tickets(pipe, "logits", logits, seeds, 0 * seeds, *settings)]
+
+    settings = [(1.0, 0, 1.0), (0.0, 0, 1.0), (0.7, 5, 0.9), (1.0, 0, 0.01), (1e-42, 900, 0.3), (3e38, 0, 0.5)]
+    check_logits(sample, columns, dtype, 1, settings)
+
+    noise = oracle.fine_noise([columns], 1)
+    for scale in 1.0, 1e-41, 1e30:
+        weights = (torch.stack(list(awkward_rows(noise).values())).exp() * scale).to(dtype)
+        seeds = torch.ones(len(weights), dtype=torch.int64)
+        assert_same(tickets(pipe, "probs", weights, seeds, 0 * seeds), sampling.race(weights, noise))
+
+
+@pytest.mark.parametrize(("seed", "token"), SMALLEST_NOISE)
+def test_pruning_spares_a_light_token_that_barely_wins(pipe, seed, token):
+    weights, noise = barely_winning(seed, token, 0, 3000)
+    seeds = torch.full([len(weights)], seed)
+    assert_same(tickets(pipe, "probs", weights, seeds, 0 * seeds), sampling.race(weights, noise))

@@ -69,9 +69,9 @@ struct LogitsSummary {
 
 class LogitsRow {
  public:
-  explicit LogitsRow(const Matrix& logits)
+  LogitsRow(const Matrix& logits, int64_t row_end)
       : columns_(logits.columns),
-        row_(logits, columns_, KeptWeights::kNothing),
+        row_(logits, row_end, columns_, KeptWeights::kNothing),
         candidates_(groups_in(columns_) * kGroup) {}
 
   int64_t ticket(const LogitsJob& job, int64_t r) {
@@ -182,6 +182,6 @@ class LogitsRow {
 };
 
 void sample_logits(const LogitsJob& job, int64_t row_begin, int64_t row_end) {
-  LogitsRow row(job.logits);
+  LogitsRow row(job.logits, row_end);
   for (int64_t r = row_begin; r < row_end; ++r) job.tickets[r] = row.ticket(job, r);
 }

@@ -42,7 +42,7 @@ inline int64_t probs_ticket(const ProbsJob& job, Row& row, const RowNoise& noise
 
 void sample_probs(const ProbsJob& job, int64_t row_begin, int64_t row_end) {
   const int64_t columns = job.probs.columns;
-  Row row(job.probs, std::min(columns, kLanes), GivenWeights::kNothing);
+  Row row(job.probs, row_end, std::min(columns, kLanes), GivenWeights::kNothing);
   for (int64_t r = row_begin; r < row_end; ++r) {
     const uint64_t seed = job.streams.seeds[r], first_block = job.streams.first_block(r);
     const RowNoise noise{seed, first_block + job.extra_offset / 4, {seed, first_block, job.vocabulary}};

@@ -52,18 +52,17 @@ inline void fill_round(const FillJob& job, const Transform& transform, int64_t r
     const int64_t first = std::min({rows[0].lane, rows[1].lane, rows[2].lane, rows[3].lane});
     if (first == RowCursor::kFinished) return;
     int64_t count = 0;
-    unsigned words = 0;
-    for (int w = 0; w < 4; ++w) {
-      if (rows[w].lane >= first + kTileLanes) continue;
-      words |= 1 << w;
-      count = std::max(count, std::min(rows[w].run_end - first, kTileLanes));
+    for (const RowCursor& row : rows) {
+      if (row.lane < first + kBatch) count = std::max(count, std::min(row.run_end - first, kTileLanes));
     }
     count = (count + kBatch - 1) / kBatch * kBatch;
+    unsigned words = 0;
     for (int w = 0; w < 4; ++w) {
+      if (rows[w].lane >= first + count) continue;
+      words |= 1 << w;
       // Four short bursts of stores defeat the CPU's own prefetcher.
       const char* out = static_cast<char*>(job.out) + rows[w].local * item_size;
-      if (words >> w & 1)
-        for (int64_t byte = 0; byte < count * item_size; byte += 64) __builtin_prefetch(out + byte, 1);
+      for (int64_t byte = 0; byte < count * item_size; byte += 64) __builtin_prefetch(out + byte, 1);
     }
     generate_tile(philox, words, first, count, tile);
     for (int w = 0; w < 4; ++w) {

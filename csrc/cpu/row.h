@@ -8,9 +8,10 @@ constexpr int64_t groups_in(int64_t count) { return (count + kGroup - 1) / kGrou
 
 class Row {
  public:
-  // It can hold up to `capacity` columns. `padding` fills the last group.
-  Row(const Matrix& matrix, int64_t capacity, float padding)
+  // It can hold up to `capacity` columns of the rows before `row_end`. `padding` fills the last group.
+  Row(const Matrix& matrix, int64_t row_end, int64_t capacity, float padding)
       : matrix_(matrix),
+        row_end_(row_end),
         padding_(padding),
         maxima_(new float[groups_in(capacity) * kWidth]),
         gathered_(matrix.column_stride == 1 ? nullptr : new char[capacity * item_size(matrix.dtype)]) {}
@@ -19,7 +20,8 @@ class Row {
   template <class Summary>
   void open(int64_t r, int64_t first_column, int64_t count, Summary& summary) {
     columns_ = count;
-    next_row_ = matrix_.row_stride * item_size(matrix_.dtype);
+    const bool is_whole = count == matrix_.columns && !gathered_;
+    next_row_ = is_whole && r + 1 < row_end_ ? matrix_.row_stride * item_size(matrix_.dtype) : 0;
     FOR_FORMAT(matrix_.dtype, open_as, r * matrix_.row_stride + first_column * matrix_.column_stride, summary);
   }
 
@@ -37,6 +39,7 @@ class Row {
 
   // Reading a row is bound by memory and racing it by arithmetic, so the race fetches the next one.
   void prefetch_next_row(int64_t g) const {
+    if (next_row_ == 0) return;
     const int64_t bytes = kGroup * item_size(matrix_.dtype);
     const uintptr_t first = reinterpret_cast<uintptr_t>(elements_) + next_row_ + g * bytes;
     for (int64_t byte = 0; byte < bytes; byte += 64) __builtin_prefetch(reinterpret_cast<void*>(first + byte), 0, 2);
@@ -83,10 +86,12 @@ class Row {
   }
 
   Matrix matrix_;
+  int64_t row_end_;
   float padding_;
   std::unique_ptr<float[]> maxima_;
   std::unique_ptr<char[]> gathered_;
   const void* elements_ = nullptr;
-  int64_t columns_ = 0, next_row_ = 0;
+  int64_t columns_ = 0;
+  int64_t next_row_ = 0;  // how many bytes on, or 0 for none
   alignas(64) float tail_[kGroup], converted_[kGroup];
 };

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "cpu/float_mode.h"
 #include "cpu/kernels.h"
 
 namespace {
@@ -19,10 +20,14 @@ void write(const std::vector<T>& values) {
   std::fwrite(values.data(), sizeof(T), values.size(), stdout);
 }
 
-}  // namespace
+#if defined(__aarch64__)
+constexpr ascend::FloatMode kFlushAndTruncate{0x1C00000};
+#else
+constexpr ascend::FloatMode kFlushAndTruncate{0xFFC0};
+#endif
 
 // name | transform DTYPE COUNT LAMBD | fill DTYPE COUNT LAMBD SEED OFFSET | (probs | logits) DTYPE COLUMNS ROWS
-int main(int, char** arguments) {
+int run(char** arguments) {
   using namespace ascend;
   const Kernels& kernels = *supported_kernels()[0];
   const std::string job = arguments[1];
@@ -33,11 +38,12 @@ int main(int, char** arguments) {
   const int64_t count = number(3), bytes = count * (dtype == DType::kFloat32 ? 4 : 2);
   if (job == "transform" || job == "fill") {
     std::vector<char> out(bytes);
-    const float scale = scale_for(std::atof(arguments[4]));
+    const Draw draw{0, dtype, {std::atof(arguments[4])}};
+    const Distribution& exponential = kernels.distributions[0];
     if (job == "fill") {
-      kernels.fill({out.data(), dtype, number(5), number(6) / 4, scale, Box::whole(count), 0, 0, count, 0, kLanes});
+      exponential.fill({out.data(), draw, number(5), number(6) / 4, Box::whole(count), 0, 0, count, 0, kLanes});
     } else {
-      kernels.transform(read<uint32_t>(count).data(), count, scale, dtype, out.data());
+      exponential.transform(read<uint32_t>(count).data(), count, draw, out.data());
     }
     write(out);
     return 0;
@@ -47,10 +53,10 @@ int main(int, char** arguments) {
   const auto values = read<char>(rows * bytes);
   const auto seeds = read<int64_t>(rows), positions = read<int64_t>(rows);
   const Matrix matrix{values.data(), dtype, count, count, 1};
-  const RowStreams streams{seeds.data(), positions.data(), uint64_t(4 * ((count + kRound - 1) / kRound)), 0};
+  const RowStreams streams{seeds.data(), positions.data(), uint64_t(4 * ((count + kRound - 1) / kRound))};
   std::vector<int64_t> tickets(rows);
   if (job == "probs") {
-    kernels.sample_probs({matrix, streams, 0, 0, tickets.data()}, 0, rows);
+    kernels.sample_probs({matrix, streams, 0, 0, 0, count, tickets.data()}, 0, rows);
   } else {
     const auto temperature = read<float>(rows);
     const auto top_k = read<int64_t>(rows);
@@ -58,4 +64,17 @@ int main(int, char** arguments) {
     kernels.sample_logits({matrix, streams, temperature.data(), top_k.data(), top_p.data(), tickets.data()}, 0, rows);
   }
   write(tickets);
+  return 0;
+}
+
+}  // namespace
+
+// Every job starts from an odd floating-point mode, which must leave no trace in its result, and must come back.
+int main(int, char** arguments) {
+  kFlushAndTruncate.install();
+  {
+    const ascend::StandardFloats standard;
+    if (run(arguments) != 0) return 1;
+  }
+  return ascend::FloatMode::current().is_standard();
 }
