@@ -129,6 +129,8 @@ class Philox {
 #pragma GCC unroll 4
         for (int c = 0; c < kInterleave; ++c) {
           if (c < kVectors) vectors[c].round(keys_[round]);
+          // In the last two rounds, a pin would keep work that a single word does not need.
+          if (c < kVectors && round < 8) pin(vectors[c].c0, vectors[c].c2, vectors[c].c1, vectors[c].c3);
           if (c < kScalarLanes) scalars[c].round(keys_[round]);
         }
       }

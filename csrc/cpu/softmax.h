@@ -19,10 +19,8 @@ template <int kCount>
 #pragma GCC unroll 8
   for (int i = 1; i < 7; ++i) {
 #pragma GCC unroll 8
-    for (int c = 0; c < kCount; ++c) {
-      sum[c] = sum[c] * rest[c] + kSeries[i];
-      if constexpr (kCount > 1) pin(sum[c]);
-    }
+    for (int c = 0; c < kCount; ++c) sum[c] = sum[c] * rest[c] + kSeries[i];
+    if constexpr (kCount == 4) pin(sum[0], sum[1], sum[2], sum[3]);
   }
   for (int c = 0; c < kCount; ++c) exponents[c] = sum[c] * power[c];
 }

@@ -57,8 +57,8 @@ inline U32 compress(U32 a, Mask keep) {
 }
 
 template <class Vector>
-inline void pin(Vector& a) {
-  asm volatile("" : "+x"(a));
+inline void pin(Vector& a, Vector& b, Vector& c, Vector& d) {
+  asm volatile("" : "+x"(a), "+x"(b), "+x"(c), "+x"(d));
 }
 
 #include "../algorithms.h"

@@ -55,7 +55,7 @@ inline U32 compress(U32 a, Mask keep) { return (U32)_mm512_mask_compress_epi32((
 inline U32 kept_lanes(Mask keep) { return compress(lane_numbers(), keep); }
 
 template <class Vector>
-inline void pin(Vector&) {}
+inline void pin(Vector&, Vector&, Vector&, Vector&) {}
 
 #include "../algorithms.h"
 

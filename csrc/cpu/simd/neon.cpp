@@ -54,9 +54,7 @@ inline U32 compress(U32 a, Mask keep) {
 inline U32 kept_lanes(Mask keep) { return compress(lane_numbers(), keep); }
 
 template <class Vector>
-inline void pin(Vector& a) {
-  asm volatile("" : "+w"(a));
-}
+inline void pin(Vector&, Vector&, Vector&, Vector&) {}
 
 #include "../algorithms.h"
 

@@ -10,7 +10,7 @@
 //   truncate, extend           between 32 and 16 bits, for values that fit
 //   at_least, less             comparisons, one bit a lane
 //   look_up                    one of eight floats, by the low three bits of each index
-//   pin                        makes the compiler compute a value here, so that interleaved chains stay interleaved
+//   pin                        where that helps, makes the compiler compute four values here and not reorder their work
 //   compress                   moves the kept lanes to the front
 //   kept_lanes                 the same for the lanes' numbers
 
