@@ -1,0 +1,130 @@
+"""Where top-k and top-p cut a row: by bisection over the values of its logits, with no sort.
+
+Each step measures the tokens at or above a pivot, and moves a bound to the nearest logit, so a search takes about
+log2 of the distinct values between its bounds, and never more than 33 steps. A step reads only the shortlist of each
+part whose floor lies below the pivot.
+"""
+
+import triton
+import triton.language as tl
+
+from .launch import load_tile
+from .race import FEW, INFINITY
+from .survey import FACTS, FLOOR, PART, SHORTLIST, TOP
+from .weights import mass_of, weights_of
+
+_SCAN_BITS = tl.constexpr(11)
+_SCAN = tl.constexpr(2**11)
+_MOST_STEPS = tl.constexpr(33)
+
+
+@triton.jit
+def _key_of(value: tl.tensor) -> tl.tensor:
+    """Integers in the order of the floats, with one for both zeros."""
+    bits = value.to(tl.int32, bitcast=True).to(tl.int64)
+    return tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+
+
+@triton.jit
+def _value_of(key: tl.tensor) -> tl.tensor:
+    return tl.where(key < 0, -key - 2**31, key).to(tl.int32).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _count(chosen: tl.tensor) -> tl.tensor:
+    return tl.sum(tl.where(chosen, 1.0, 0.0), 0).to(tl.int32).to(tl.int64)
+
+
+@triton.jit
+def _measure(
+    logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
+    top: tl.tensor, temperature: tl.tensor, pivot: tl.tensor, by_mass: tl.constexpr,
+) -> tuple:  # fmt: skip
+    """The count or mass of the logits at or above `pivot`, the key of their least, and that of the next below."""
+    amount, least, below = tl.zeros((), tl.int64), _key_of(top), _key_of(tl.full((), -INFINITY, tl.float32))
+    for part in range((columns + PART - 1) // PART):
+        part_top, floor = tl.load(facts + part * FACTS + TOP), tl.load(facts + part * FACTS + FLOOR)
+        count = tl.minimum(columns - part * PART, PART)
+        if floor < pivot:
+            below = tl.maximum(below, _key_of(tl.where(part_top < pivot, part_top, floor)))
+            count = tl.where(part_top < pivot, 0, SHORTLIST).to(tl.int64)
+        for start in range(0, count, _SCAN):
+            if floor < pivot:
+                x = tl.load(shortlists + part * 2 * SHORTLIST + start + tl.arange(0, _SCAN))
+            else:
+                x = load_tile(logits + part * PART + start, count - start, -INFINITY, _SCAN)
+            reaches = x >= pivot
+            below = tl.maximum(below, _key_of(tl.max(tl.where(reaches, -INFINITY, x), 0)))
+            nearest = tl.min(tl.where(reaches, x, INFINITY), 0)
+            if nearest < INFINITY:
+                least = tl.minimum(least, _key_of(nearest))
+                if by_mass:
+                    amount += mass_of(tl.where(reaches, weights_of(x, top, temperature), 0.0))
+                else:
+                    amount += _count(reaches)
+    return amount, least, below
+
+
+@triton.jit
+def _search(
+    logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
+    top: tl.tensor, temperature: tl.tensor, floor: tl.tensor,
+    low: tl.tensor, from_low: tl.tensor, target: tl.tensor, by_mass: tl.constexpr,
+) -> tuple:  # fmt: skip
+    """The largest logit from which on the tokens amount to `target`; that amount; and the amount above it.
+
+    From the key `low` on, they amount to `from_low`, which is enough.
+    """
+    high, above, listed = _key_of(top), tl.zeros((), tl.int64), _key_of(floor) + 1
+    for _ in range(_MOST_STEPS):
+        if low < high:
+            # First ask whether the shortlists hold enough. If so, no step reads anything else.
+            pivot = _value_of(tl.where((low < listed) & (listed <= high), listed, (low + high + 1) >> 1))
+            amount, least, below = _measure(logits, columns, facts, shortlists, top, temperature, pivot, by_mass)
+            if amount >= target:
+                low, from_low = least, amount
+            else:
+                high, above = below, amount
+    return _value_of(low), from_low, above
+
+
+@triton.jit
+def _place_of_tie(logits: tl.tensor, columns: tl.tensor, value: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+    """The token that is the `wanted`-th with this logit, counting from 1."""
+    token = tl.zeros((), tl.int64)
+    for start in range(0, columns, _SCAN):
+        if wanted > 0:
+            x = load_tile(logits + start, columns - start, -INFINITY, _SCAN)
+            ties = tl.where(x == value, tl.arange(0, _SCAN).to(tl.float32), INFINITY)
+            found = _count(ties < INFINITY)
+            if found >= wanted:
+                place = tl.zeros((), tl.int32)
+                for bit in range(_SCAN_BITS):
+                    further = place + (tl.full((), _SCAN // 2, tl.int32) >> bit)
+                    place = tl.where(_count(ties < further.to(tl.float32)) < wanted, further, place)
+                token = start + place.to(tl.int64)
+            wanted -= found
+    return token
+
+
+@triton.jit
+def cut(
+    logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
+    top: tl.tensor, temperature: tl.tensor, floor: tl.tensor, top_k: tl.tensor, top_p: tl.tensor,
+) -> tuple:  # fmt: skip
+    """The lowest logit that stays, and the last token that stays with it. `floor` is the highest of the parts'."""
+    edge, last = tl.full((), -INFINITY, tl.float32), columns
+    if (top_k > 0) & (top_k < columns):
+        edge, _count_from, _count_above = _search(
+            logits, columns, facts, shortlists, top, temperature, floor, _key_of(edge), columns, top_k, False
+        )
+    if top_p < 1:
+        total, least, _below = _measure(logits, columns, facts, shortlists, top, temperature, edge, True)
+        nucleus = tl.maximum((top_p * total.to(tl.float32)).to(tl.int64), 1)
+        edge, from_edge, above = _search(
+            logits, columns, facts, shortlists, top, temperature, floor, least, total, nucleus, True
+        )
+        each = mass_of(weights_of(tl.where(tl.arange(0, FEW).to(tl.float32) < 1, edge, -INFINITY), top, temperature))
+        if from_edge - each >= nucleus:
+            last = _place_of_tie(logits, columns, edge, (nucleus - above + each - 1) // each)
+    return edge, last

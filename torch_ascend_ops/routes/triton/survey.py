@@ -1,0 +1,73 @@
+"""The first pass over the logits. For top-k and a narrow top-p it is nearly always the only full one.
+
+A row is cut into parts. Each gets its largest logit, and a shortlist: the four largest logits in every lane of its
+tiles, with their places. Its *floor* is the largest logit left out, so the shortlist holds all that lie above that.
+"""
+
+import triton
+import triton.language as tl
+
+from .launch import TILE, kernel, load_tile
+from .race import INFINITY, first_place
+
+PART = tl.constexpr(39 * 1024)  # a quarter of a row of the stream
+SHORTLIST = tl.constexpr(4 * 1024)  # this many logits, then their places
+# The facts of a part. Its top is +inf if it holds a NaN.
+TOP, PLACE_OF_TOP, FLOOR, FACTS = (tl.constexpr(index) for index in range(4))
+
+
+@triton.jit
+def _read(first: tl.tensor, count: tl.tensor, start: tl.tensor) -> tuple:
+    logits = load_tile(first + start, count - start, -INFINITY, TILE)
+    places = (tl.cast(start, tl.int32) + tl.arange(0, TILE)).to(tl.float32)
+    return tl.where(logits < INFINITY, logits, INFINITY), places
+
+
+@triton.jit
+def _order(held: tl.tensor, held_places: tl.tensor, new: tl.tensor, new_places: tl.tensor) -> tuple:
+    """The larger of each lane, then the smaller. Of equals, the one that is held stays."""
+    wins = new > held
+    larger_places, smaller_places = tl.where(wins, new_places, held_places), tl.where(wins, held_places, new_places)
+    return tl.maximum(held, new), larger_places, tl.minimum(held, new), smaller_places
+
+
+@triton.jit
+def _store_level(shortlist: tl.tensor, level: tl.constexpr, logits: tl.tensor, places: tl.tensor) -> None:
+    tl.store(shortlist + level * TILE + tl.arange(0, TILE), logits)
+    tl.store(shortlist + SHORTLIST + level * TILE + tl.arange(0, TILE), places)
+
+
+@kernel
+def survey(
+    facts: tl.tensor, shortlists: tl.tensor, has_shortlists: tl.int64,
+    logits: tl.tensor, row_stride: tl.int64, rows: tl.int64, columns: tl.int64,
+) -> None:  # fmt: skip
+    parts = (columns + PART - 1) // PART
+    for job in range(tl.program_id(0), rows * parts, tl.num_programs(0)):
+        begin = job % parts * PART
+        first, count = logits + job // parts * row_stride + begin, tl.minimum(columns - begin, PART)
+        x0, p0 = tl.full((TILE,), -INFINITY, tl.float32), tl.zeros((TILE,), tl.float32)
+        if has_shortlists != 0:
+            x1, p1, x2, p2, x3, p3, left_out = x0, p0, x0, p0, x0, p0, x0
+            for start in range(0, count, TILE):
+                x, p = _read(first, count, start)
+                x0, p0, x, p = _order(x0, p0, x, p)
+                x1, p1, x, p = _order(x1, p1, x, p)
+                x2, p2, x, p = _order(x2, p2, x, p)
+                x3, p3, x, p = _order(x3, p3, x, p)
+                left_out = tl.maximum(left_out, x)
+            shortlist = shortlists + job * 2 * SHORTLIST
+            _store_level(shortlist, 0, x0, p0)
+            _store_level(shortlist, 1, x1, p1)
+            _store_level(shortlist, 2, x2, p2)
+            _store_level(shortlist, 3, x3, p3)
+            floor = tl.max(left_out, 0)
+        else:
+            for start in range(0, count, TILE):
+                x, p = _read(first, count, start)
+                x0, p0, x, p = _order(x0, p0, x, p)
+            floor = tl.max(x0, 0)
+        top = tl.max(x0, 0)
+        tl.store(facts + job * FACTS + TOP, top)
+        tl.store(facts + job * FACTS + PLACE_OF_TOP, first_place(x0 == top, p0))
+        tl.store(facts + job * FACTS + FLOOR, floor)

@@ -1,0 +1,46 @@
+"""The weights of logits and their integer masses, in the float32 steps of the definition."""
+
+import triton
+import triton.language as tl
+
+_LOWEST_EXPONENT = tl.constexpr(-87.0)
+_LOG2_E, _LN2_HIGH, _LN2_EXCESS, _C6, _C5, _C4, _C3 = (
+    tl.constexpr(float.fromhex(digits))
+    for digits in (
+        *("0x1.715476p+0", "0x1.63p-1", "0x1.bd0106p-13"),
+        *("0x1.6d117cp-10", "0x1.120be2p-7", "0x1.555518p-5", "0x1.5554dcp-3"),
+    )
+)
+
+
+@triton.jit
+def _exp_exactly(exponents: tl.tensor) -> tl.tensor:
+    x = tl.maximum(exponents, _LOWEST_EXPONENT)
+    shifted = x * _LOG2_E + 1.5 * 2.0**23  # rounds to an integer
+    n = shifted - 1.5 * 2.0**23
+    rest = (x - n * _LN2_HIGH) + n * _LN2_EXCESS
+    series = (((((rest * _C6 + _C5) * rest + _C4) * rest + _C3) * rest + 0.5) * rest + 1.0) * rest + 1.0
+    power = ((n.to(tl.int32) + 127) << 23).to(tl.float32, bitcast=True)
+    return tl.where(exponents >= _LOWEST_EXPONENT, series * power, 0.0)
+
+
+@triton.jit
+def weights_of(logits: tl.tensor, top: tl.tensor, temperature: tl.tensor) -> tl.tensor:
+    half = tl.where(temperature >= 2.0**100, 0.5, 1.0)
+    return _exp_exactly(tl.div_rn(logits * half - top * half, temperature * half))
+
+
+@triton.jit
+def _split(values: tl.tensor) -> tuple:
+    """The sum of the whole parts, and the fractions times 2^13."""
+    whole = values.to(tl.int32).to(tl.float32)
+    return tl.sum(whole, 0).to(tl.int32).to(tl.int64), (values - whole) * 2.0**13
+
+
+@triton.jit
+def mass_of(weights: tl.tensor) -> tl.tensor:
+    """The sum of floor(weight * 2^38) over up to 2,048 weights. Limbs of 13 bits add up exactly in float32."""
+    high, rest = _split(weights * 2.0**12)
+    middle, rest = _split(rest)
+    low, _ = _split(rest)
+    return (high << 26) + (middle << 13) + low
