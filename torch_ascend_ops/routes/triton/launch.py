@@ -12,6 +12,7 @@ from torch import Tensor
 
 # Philox and a race on this many elements fit the 192 KiB buffer of an A2's core. It divides a row of the stream.
 TILE = tl.constexpr(1024)
+OPTIONS = {"enable_fp_fusion": False}  # the definition rounds every product
 _PROGRAMS_PER_MULTIPROCESSOR = 8
 
 
@@ -35,7 +36,7 @@ def programs_on(device: torch.device) -> int:
 def run(function: Any, jobs: int, out: Tensor, *arguments: Tensor | float) -> None:
     """One launch, on the current stream of `out`'s device."""
     with torch.get_device_module(out.device).device(out.device):
-        function[(min(jobs, programs_on(out.device)),)](out, *arguments, enable_fp_fusion=False)
+        function[(min(jobs, programs_on(out.device)),)](out, *arguments, **OPTIONS)
 
 
 def per_row(values: Tensor | float, unread: Tensor) -> tuple[Tensor, int, float]:

@@ -28,7 +28,7 @@ def _order(held: tl.tensor, held_places: tl.tensor, new: tl.tensor, new_places: 
     """The larger of each lane, then the smaller. Of equals, the one that is held stays."""
     wins = new > held
     larger_places, smaller_places = tl.where(wins, new_places, held_places), tl.where(wins, held_places, new_places)
-    return tl.maximum(held, new), larger_places, tl.minimum(held, new), smaller_places
+    return tl.where(wins, new, held), larger_places, tl.where(wins, held, new), smaller_places
 
 
 @triton.jit
@@ -55,7 +55,7 @@ def survey(
                 x1, p1, x, p = _order(x1, p1, x, p)
                 x2, p2, x, p = _order(x2, p2, x, p)
                 x3, p3, x, p = _order(x3, p3, x, p)
-                left_out = tl.maximum(left_out, x)
+                left_out = tl.where(x > left_out, x, left_out)
             shortlist = shortlists + job * 2 * SHORTLIST
             _store_level(shortlist, 0, x0, p0)
             _store_level(shortlist, 1, x1, p1)
