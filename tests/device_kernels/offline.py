@@ -19,6 +19,8 @@ from triton.backends.compiler import GPUTarget
 from torch_ascend_ops.routes.triton import launch
 
 RUNG = RUNGS[os.environ["DEVICE_KERNELS_RUNG"]]
+IS_INTERPRETED = RUNG.target is None
+IS_EMULATED = RUNG.executes and not IS_INTERPRETED
 
 
 class Work(ctypes.Structure):
@@ -69,16 +71,17 @@ def _bytes_behind(tensor):
 
 class Device:
     def __init__(self):
-        self.programs = 5
-        self.launches, self.work = [], Work()
         self.compiled = {}  # by kernel and dtypes
         self.options = _compile_without_a_device() if RUNG.target else _interpret_numbers_as_annotated()
+
+    def reset(self):
+        self.programs, self.launches, self.work = 5, [], Work()
 
     def run(self, function, jobs, *arguments):
         """In place of `launch.run`."""
         blocks = min(jobs, self.programs)
         self.launches.append(function.__name__)
-        if RUNG.target is None:
+        if IS_INTERPRETED:
             with np.errstate(all="ignore"):
                 function[(blocks,)](*arguments, **launch.OPTIONS)
             return

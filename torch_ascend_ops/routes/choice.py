@@ -14,11 +14,12 @@ from ..transfers import CPU, is_npu, refuse_capture
 from .ascend import cann
 from .ascend.a2 import A2Fill
 from .ascend.a5 import DeviceKeyFill, HostKeyFill
-from .base import Job, Route
+from .base import Job, Kind, Route
 from .cpu import NativeCpu
 from .host import Host
 from .plain import PlainTorch
 from .proof import fault_of
+from .triton.route import Triton, is_installed_for
 
 BACKENDS = ("native", "no_triton", "torch")
 
@@ -74,6 +75,7 @@ def route_for(op: str, job: Job, device: torch.device) -> Route:
 
 NATIVE_CPU, PLAIN_TORCH, HOST = NativeCpu(route_for), PlainTorch(route_for), Host(route_for)
 _A2_FILL, _DEVICE_KEY_FILL, _HOST_KEY_FILL = A2Fill(), DeviceKeyFill(), HostKeyFill()
+_TRITON = Triton()
 
 
 def _native_routes(op: str, job: Job, device: torch.device) -> Iterator[Route | str]:
@@ -91,9 +93,12 @@ def _native_routes(op: str, job: Job, device: torch.device) -> Iterator[Route | 
         vendor: list[Route] = [_DEVICE_KEY_FILL, _HOST_KEY_FILL]
     else:
         vendor = [_A2_FILL] if arch == A2_ARCH else []
-    # TRITON: unless backend() is "no_triton" or Triton is not installed, list it here. It goes after CANN's kernels
-    # for Kind.FILL, between the 950's two (before the A2's) for a device key, and first for everything else.
-    yield from vendor
+    has_triton = backend() != "no_triton" and (vendor or not is_npu(device)) and is_installed_for(device)
+    # CANN's kernels keep the fills that they can do with no sync and no work beyond the tensor's own.
+    ahead = [each for each in vendor if job.kind is Kind.FILL or (job.kind is not Kind.FILL_SHARD and each.takes_device_keys)]
+    yield from ahead
+    yield from [_TRITON] if has_triton else []
+    yield from (each for each in vendor if each not in ahead)
 
 
 def _options(op: str, job: Job, device: torch.device) -> list[Route | str]:

@@ -13,7 +13,7 @@ import hivm
 
 REAL = Path(os.environ["REAL_BISHENGIR"], "bishengir-compile")
 EMULATOR = Path(os.environ["EMULATOR_LIBRARY"])
-SOURCES = Path(__file__).parents[1] / "emulator"
+SOURCES = Path(__file__).resolve().parents[1] / "emulator"
 FUSED_ON_950 = r"llvm\.hivm\.(?:vmula|vmadd|vaxpy|vfm\w+)\S*f32|llvm\.fmuladd|llvm\.fma\b"
 
 

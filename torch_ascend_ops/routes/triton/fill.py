@@ -5,8 +5,9 @@ import triton.language as tl
 from torch import Tensor
 
 from ...arguments import signed
-from ...box import Box, Shard
-from ...stream import pieces, scale_for
+from ...definition.box import Box, Shard
+from ...definition.distributions import Draw, exponential_scale
+from ...definition.stream import pieces
 from . import launch
 from .distributions import exponential
 from .launch import TILE, kernel, per_row, store_tile, value_of
@@ -84,7 +85,7 @@ def _fill_piece(out: Tensor, box: Box, keys: tuple[Tensor | float, ...], offset:
 
 
 def fill(
-    out: Tensor, seeds: int | Tensor, offset: int, offsets: Tensor | None, lambd: float, shard: Shard | None = None
+    out: Tensor, seeds: int | Tensor, offset: int, offsets: Tensor | None, draw: Draw, shard: Shard | None = None
 ) -> None:
     """Each row of `out` gets the stream of its seed at `offset + offsets`, or the part of it that `shard` names.
 
@@ -94,7 +95,8 @@ def fill(
     seeds = seeds if isinstance(seeds, Tensor) else signed(seeds)
     keys = *per_row(seeds, unread), *per_row(0 if offsets is None else offsets, unread)[:2]
     box, total = shard or Shard.whole(out.shape[1])
+    scale = exponential_scale(*draw.parameters)
     for piece in pieces(total, out.dtype, box.first, box.end):
         for local, part in box.parts(box.count_before(piece.begin), box.count_before(piece.end)):
             part = part._replace(first=part.first - piece.begin)
-            _fill_piece(out[:, local:], part, keys, offset + piece.offset, scale_for(lambd))
+            _fill_piece(out[:, local:], part, keys, offset + piece.offset, scale)

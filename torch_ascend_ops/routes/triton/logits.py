@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...arguments import INT64_MAX
-from ...stream import offset_increment
+from ...definition.sampler_settings import Settings
+from ...key import RowKeys
 from . import launch
 from .cut import cut
 from .launch import TILE, kernel, load_tile, per_row, value_of
@@ -16,6 +16,7 @@ from .race import (
     LAST_TOKEN,
     best_of,
     jitter_of_row,
+    key_arguments,
     race_tile,
     ticket_of,
     with_dense_rows,
@@ -49,8 +50,7 @@ def _join_parts(facts: tl.tensor, parts: tl.tensor) -> tuple:
 def plan_rows(
     ints: tl.tensor, reals: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
     logits: tl.tensor, row_stride: tl.int64, rows: tl.int64, columns: tl.int64,
-    seeds: tl.tensor, seed_stride: tl.int64, seed: tl.int64,
-    positions: tl.tensor, position_stride: tl.int64, position: tl.int64,
+    seeds: tl.tensor, seed_stride: tl.int64, positions: tl.tensor, position_stride: tl.int64,
     last_position: tl.int64, blocks_per_position: tl.int64,
     temperatures: tl.tensor, temperature_stride: tl.int64, temperature: tl.float32,
     top_ks: tl.tensor, top_k_stride: tl.int64, top_k: tl.int64,
@@ -58,21 +58,21 @@ def plan_rows(
 ) -> None:  # fmt: skip
     parts = (columns + PART - 1) // PART
     for row in range(tl.program_id(0), rows, tl.num_programs(0)):
-        key, at = value_of(row, seeds, seed_stride, seed), value_of(row, positions, position_stride, position)
+        seed, position = tl.load(seeds + row * seed_stride), tl.load(positions + row * position_stride)
         t = value_of(row, temperatures, temperature_stride, temperature)
         k, p = value_of(row, top_ks, top_k_stride, top_k), value_of(row, top_ps, top_p_stride, top_p)
         row_facts, row_shortlists = facts + row * parts * FACTS, shortlists + row * parts * 2 * SHORTLIST
         top, token, floor = _join_parts(row_facts, parts)
-        is_good = (at >= 0) & (at <= last_position) & (t >= 0) & (t < INFINITY) & (k >= 0) & (p > 0) & (p <= 1)
-        is_good = is_good & (top > -INFINITY) & (top < INFINITY)
+        is_good = (t >= 0) & (t < INFINITY) & (k >= 0) & (p > 0) & (p <= 1)
+        is_good = is_good & (position >= 0) & (position <= last_position) & (top > -INFINITY) & (top < INFINITY)
         ticket = tl.where(is_good, tl.where(t == 0, (LAST_TOKEN - token) + 2**32, 0), INVALID_TICKET)
         tl.store(ints + row * _INTS + _TICKET, ticket)
         if ticket == 0:
             edge, last = cut(logits + row * row_stride, columns, row_facts, row_shortlists, top, t, floor, k, p)
-            block = at * blocks_per_position
-            tl.store(ints + row * _INTS + _SEED, key)
+            block = position * blocks_per_position
+            tl.store(ints + row * _INTS + _SEED, seed)
             tl.store(ints + row * _INTS + _BLOCK, block)
-            tl.store(ints + row * _INTS + _JITTER, jitter_of_row(key, block, columns).to(tl.int64))
+            tl.store(ints + row * _INTS + _JITTER, jitter_of_row(seed, block, columns).to(tl.int64))
             tl.store(ints + row * _INTS + _LAST, last)
             tl.store(reals + row * _REALS + _ROW_TOP, top)
             tl.store(reals + row * _REALS + _EDGE, edge)
@@ -131,18 +131,12 @@ def _may_differ(setting: Tensor | float, neutral: float) -> bool:
     return isinstance(setting, Tensor) or setting != neutral
 
 
-def sample_from_logits(
-    logits: Tensor,
-    seeds: Tensor | int,
-    positions: Tensor | int,
-    temperature: Tensor | float,
-    top_k: Tensor | int,
-    top_p: Tensor | float,
-) -> Tensor:
-    """The token of each row of `logits`, which is not empty. A `top_k` of 0 and a `top_p` of 1 remove nothing."""
+def sample_from_logits(logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+    """The token of each row of `logits`, which is not empty."""
+    temperature, top_k, top_p = settings
     logits = with_dense_rows(logits)
     (rows, columns), workers = logits.shape, workers_for(logits)
-    parts, increment = rows * -(-columns // PART.value), offset_increment(columns)
+    parts = rows * -(-columns // PART.value)
     may_cut = _may_differ(temperature, 0) and (_may_differ(top_k, 0) or _may_differ(top_p, 1))
     has_shortlists = may_cut and columns >= _FEWEST_SHORTLISTED
     ints, tickets = (logits.new_empty(rows, width, dtype=torch.int64) for width in (_INTS.value, workers))
@@ -151,9 +145,8 @@ def sample_from_logits(
         for count in (rows * _REALS.value, parts * FACTS.value, parts * 2 * SHORTLIST.value if has_shortlists else 1)
     )
     matrix = logits, logits.stride(0), rows, columns
-    keys = *per_row(seeds, ints), *per_row(positions, ints), INT64_MAX // increment, increment // 4
-    settings = *per_row(temperature, reals), *per_row(top_k, ints), *per_row(top_p, reals)
+    per_setting = *per_row(temperature, reals), *per_row(top_k, ints), *per_row(top_p, reals)
     launch.run(survey, parts, facts, shortlists, int(has_shortlists), *matrix)
-    launch.run(plan_rows, rows, ints, reals, facts, shortlists, *matrix, *keys, *settings)
+    launch.run(plan_rows, rows, ints, reals, facts, shortlists, *matrix, *key_arguments(keys), *per_setting)
     launch.run(race_logits, rows * workers, tickets, workers, ints, reals, facts, shortlists, *matrix)
     return best_of(tickets, as_tokens=True)

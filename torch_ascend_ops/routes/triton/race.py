@@ -5,16 +5,20 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ...definition import fine_noise
+from ...definition import tickets as definition
+from ...key import RowKeys
 from . import launch
 from .distributions import exponential
 from .launch import TILE, kernel
 from .words import words_in_row
 
-INVALID_TICKET = tl.constexpr(2**63 - 1)
-LAST_TOKEN = tl.constexpr(2**31 - 1)
+INVALID_TICKET = tl.constexpr(definition.INVALID_TICKET)
+LAST_TOKEN = tl.constexpr(definition.LAST_TOKEN)
 INFINITY = tl.constexpr(float("inf"))
 FEW = tl.constexpr(64)  # the length of a vector for one or two values: only the vector unit has a logarithm
-_EPS = tl.constexpr(2.0**-24)
+_CELL, _COARSE_BELOW = tl.constexpr(fine_noise.CELL), tl.constexpr(fine_noise.COARSE_BELOW)
+_PLACES, _GOLDEN_STEP = tl.constexpr(fine_noise.PLACES), tl.constexpr(fine_noise.GOLDEN_STEP)
 _JOBS_PER_PROGRAM = 4
 
 
@@ -27,7 +31,7 @@ def jitter_of_row(seed: tl.tensor, first_block: tl.tensor, vocabulary: tl.tensor
     noise, is_a = exponential(a_word + (b_word - a_word) * odd, -1.0), odd.to(tl.float32) < 1
     a, b = tl.where(is_a, noise, 0.0), tl.where(is_a, 0.0, noise)
     share = tl.div_rn(a, tl.max(a, 0) + tl.max(b, 0))
-    return tl.max(share * 2.0**22 + 2.0**23, 0).to(tl.int32) - 2**23
+    return tl.max(share * _PLACES + 2.0**23, 0).to(tl.int32) - 2**23
 
 
 @triton.jit
@@ -53,12 +57,12 @@ def race_tile(
         is_large = heaviest >= 2.0**16
         scaled = weights * tl.where(is_large, 2.0**-64, 2.0**64)
         groups = (token.to(tl.int32) + places) >> 7
-        jitter = (((row_jitter + groups * 2592223) & (2**22 - 1)).to(tl.float32) + 0.5) * 2.0**-22
+        jitter = (((row_jitter + groups * _GOLDEN_STEP) & (_PLACES - 1)).to(tl.float32) + 0.5) * (1 / _PLACES)
         # No noise is below this bound, so a tile of light tokens needs none.
-        if ticket_of(tl.max(tl.div_rn(scaled, jitter * _EPS), 0), is_large, token) > best:
+        if ticket_of(tl.max(tl.div_rn(scaled, jitter * _CELL), 0), is_large, token) > best:
             noise = exponential(words_in_row(seed, first_block, element, places), -1.0)
-            fine = tl.where(noise < 2.0**-12, noise + (jitter - 0.5) * _EPS, noise)
-            scores = tl.div_rn(scaled, tl.where(noise < 1.5 * _EPS, jitter * (1.5 * _EPS), fine))
+            fine = tl.where(noise < _COARSE_BELOW, noise + (jitter - 0.5) * _CELL, noise)
+            scores = tl.div_rn(scaled, tl.where(noise < 1.5 * _CELL, jitter * (1.5 * _CELL), fine))
             top = tl.max(scores, 0)
             winner = token + first_place(scores == top, places.to(tl.float32)).to(tl.int32)
             best = tl.maximum(best, ticket_of(top, is_large, winner))
@@ -88,6 +92,12 @@ def best_of(tickets: Tensor, as_tokens: bool) -> Tensor:
     out = torch.empty(rows, dtype=torch.int64, device=tickets.device)
     launch.run(decide, rows, out, tickets, rows, workers, int(as_tokens))
     return out
+
+
+def key_arguments(keys: RowKeys) -> tuple[Tensor | int, ...]:
+    """Seeds and positions with their strides, the last position, and the blocks that each position takes."""
+    seeds, positions = keys.seeds, keys.positions
+    return seeds, seeds.stride(0), positions, positions.stride(0), keys.last_position, keys.increment // 4
 
 
 def with_dense_rows(matrix: Tensor) -> Tensor:

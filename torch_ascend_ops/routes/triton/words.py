@@ -3,8 +3,9 @@
 import triton
 import triton.language as tl
 
-LANES = tl.constexpr(159_744)
-ROUND = tl.constexpr(4 * 159_744)
+from ...definition import stream
+
+LANES, ROUND = tl.constexpr(stream.LANES), tl.constexpr(stream.ROUND)
 
 
 @triton.jit

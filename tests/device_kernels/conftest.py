@@ -1,0 +1,33 @@
+"""These tests run once for each rung of rungs.py, which scripts/test_device_kernels.sh does."""
+
+import os
+
+import pytest
+import torch
+
+RUNG = os.environ.get("DEVICE_KERNELS_RUNG")
+_FILES = {None: "*", "launcher": "test_offline_*"}
+collect_ignore_glob = [_FILES.get(RUNG, "test_launcher.py")]
+
+
+@pytest.fixture(scope="session")
+def _one_device():
+    from offline import Device
+
+    return Device()
+
+
+@pytest.fixture
+def device(_one_device, monkeypatch):
+    """Sends the kernels' launches on CPU tensors to this rung's interpreter or compiler."""
+    from torch_ascend_ops.routes.triton import launch
+
+    _one_device.reset()
+    monkeypatch.setattr(launch, "run", _one_device.run)
+    monkeypatch.setattr(launch, "programs_on", lambda device: _one_device.programs)
+    return _one_device
+
+
+@pytest.fixture(params=[torch.float32, torch.float16, torch.bfloat16], ids=str)
+def dtype(request):
+    return request.param

@@ -1,0 +1,66 @@
+"""The route through our Triton kernels. Their modules import Triton, so each is imported at its first use."""
+
+import importlib.util
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ...definition.box import Shard
+from ...definition.distributions import EXPONENTIAL, Draw
+from ...definition.sampler_settings import Settings
+from ...key import Key, RowKeys
+from ...transfers import upload
+from ..base import FILLS, Job, Kind, Route
+
+_BACKENDS = {"npu": "ascend", "cuda": "nvidia"}
+
+
+def is_installed_for(device: torch.device) -> bool:
+    """Upstream Triton and triton-ascend are both `triton`. Their backends tell them apart, without an import."""
+    spec = importlib.util.find_spec("triton") if device.type in _BACKENDS and not torch.version.hip else None
+    folders = spec.submodule_search_locations if spec else None
+    return any(Path(folder, "backends", _BACKENDS[device.type]).is_dir() for folder in folders or ())
+
+
+class Triton(Route):
+    name = "our Triton kernels"
+    cost = "each kernel takes some seconds to compile, once"
+    takes_device_keys = True
+
+    def serves(self, job: Job, device: torch.device) -> bool:
+        if job.kind in FILLS:
+            return job.distribution == EXPONENTIAL.name
+        return job.kind in (Kind.FOLD_IN, Kind.PROBS, Kind.LOGITS)
+
+    def fill_dense(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
+        from .fill import fill
+
+        seed = key.seed if key.seed_tensor is None else key.seed_tensor
+        fill(out.view(1, -1), seed, key.offset, key.offset_tensor, draw, shard)
+
+    def fold_in(self, seeds: Tensor, ids: Tensor) -> Tensor:
+        from .fold_in import fold_in
+
+        return fold_in(seeds, ids)
+
+    def probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
+        from .probs import sample_from_probs
+
+        return sample_from_probs(probs, keys.on_device(probs.device), first_token, vocabulary, as_tokens=False)
+
+    def tokens_of_probs(self, op: str, tickets: Tensor, first_row: int = 0) -> Tensor:
+        from .race import best_of
+
+        return best_of(tickets.contiguous()[:, None], as_tokens=True) if len(tickets) else tickets.clone()
+
+    def sample_probs(self, probs: Tensor, keys: RowKeys) -> Tensor:
+        from .probs import sample_from_probs
+
+        return sample_from_probs(probs, keys.on_device(probs.device), 0, probs.shape[1], as_tokens=True)
+
+    def sample_logits(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+        from .logits import sample_from_logits
+
+        uploaded = settings.mapped(lambda setting, values: upload(keys.op, setting.name, values, logits.device))
+        return sample_from_logits(logits, keys.on_device(logits.device), uploaded)
