@@ -274,11 +274,6 @@ void arange_1d_int32_t(View out, long first, long step) {
   write<int>(out, [&](long i) { return first + i * step; });
 }
 
-void copy_ubuf_to_ubuf_1d_float_by_scalar(View from, View to) {
-  if (to.size > 1) fault("a copy, element by element");
-  copy(from, to);
-}
-
 void deinterleave_channel_0_from_2_channels_1d_int32_t(View x, View out) { deinterleave(x, out, 0); }
 void deinterleave_channel_1_from_2_channels_1d_int32_t(View x, View out) { deinterleave(x, out, 1); }
 

@@ -37,8 +37,8 @@ SAME_VIEW = ("memref.cast", "memref.collapse_shape", "memref.expand_shape", "hiv
 
 
 def element_accesses(text):
-    """The scalar loads and stores whose index varies: each is the body of a loop over a vector's elements."""
-    found, constants = [], set()
+    """What handles a vector element by element: a scalar load or store whose index varies, or a routine that says so."""
+    found, constants = re.findall(r"call @\w+_by_scalar", text), set()
     for line in text.splitlines():
         if "func.func" in line:
             constants = set()

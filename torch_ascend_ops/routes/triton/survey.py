@@ -32,9 +32,10 @@ def _order(held: tl.tensor, held_places: tl.tensor, new: tl.tensor, new_places: 
 
 
 @triton.jit
-def _store_level(shortlist: tl.tensor, level: tl.constexpr, logits: tl.tensor, places: tl.tensor) -> None:
-    tl.store(shortlist + level * TILE + tl.arange(0, TILE), logits)
-    tl.store(shortlist + SHORTLIST + level * TILE + tl.arange(0, TILE), places)
+def _store_level(level: tl.tensor, logits: tl.tensor, places: tl.tensor, one: tl.tensor) -> None:
+    """The newer compiler copies a loop's result element by element to store it, but not a product. It folds `* 1.0`."""
+    tl.store(level + tl.arange(0, TILE), logits * one)
+    tl.store(level + SHORTLIST + tl.arange(0, TILE), places * one)
 
 
 @kernel
@@ -56,11 +57,11 @@ def survey(
                 x2, p2, x, p = _order(x2, p2, x, p)
                 x3, p3, x, p = _order(x3, p3, x, p)
                 left_out = tl.where(x > left_out, x, left_out)
-            shortlist = shortlists + job * 2 * SHORTLIST
-            _store_level(shortlist, 0, x0, p0)
-            _store_level(shortlist, 1, x1, p1)
-            _store_level(shortlist, 2, x2, p2)
-            _store_level(shortlist, 3, x3, p3)
+            shortlist, one = shortlists + job * 2 * SHORTLIST, has_shortlists.to(tl.int32).to(tl.float32)
+            _store_level(shortlist, x0, p0, one)
+            _store_level(shortlist + TILE, x1, p1, one)
+            _store_level(shortlist + 2 * TILE, x2, p2, one)
+            _store_level(shortlist + 3 * TILE, x3, p3, one)
             floor = tl.max(left_out, 0)
         else:
             for start in range(0, count, TILE):

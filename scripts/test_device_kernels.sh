@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Tests the Triton kernels with no device, after scripts/test.sh has made .venv. Arguments name the rungs to run.
+# tests/device_kernels/rungs.py lists them.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Every Triton owns the name `triton`, so each gets a folder of its own.
+install() {
+  local folder=.venv/triton_for_tests/$1
+  shift
+  [ "$(cat "$folder/installed" 2>/dev/null)" = "$*" ] && return
+  rm -rf "$folder"
+  .venv/bin/python -m pip install --quiet --no-deps --no-compile --target "$folder" "$@"
+  # triton-ascend prefers the compiler in its wheel to the one on PATH, where ours has to wrap it.
+  [ ! -d "$folder/triton/backends/ascend/bishengir" ] || mv "$folder/triton/backends/ascend/bishengir" "$folder"
+  echo "$*" >"$folder/installed"
+}
+install upstream triton==3.9.0
+install ascend triton-ascend==3.6.0.post4 pybind11==3.1.0
+install ascend_old triton-ascend==3.2.0 ascendnpu-ir==1.2.0 pybind11==3.1.0
+
+run_rung() {
+  local log=build/device-kernels-$1.log
+  if .venv/bin/python tests/device_kernels/rungs.py "$1" .venv/bin/python -m pytest -q tests/device_kernels >"$log" 2>&1; then
+    echo "$1: $(tail -n 1 "$log")"
+  else
+    cat "$log"
+    echo "$1: FAILED"
+    return 1
+  fi
+}
+export -f run_rung
+mkdir -p build
+[ $# -gt 0 ] || set -- launcher a2_old a2 950 a3 interpreter cuda # the slowest first
+printf '%s\n' "$@" | xargs -P 2 -I {} bash -c 'run_rung {}'

@@ -1,0 +1,129 @@
+"""The public functions as an Ascend910B3: the real torch_npu, the real launcher, and the real compiler's output."""
+
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+from cann_standin import control
+
+import torch_ascend_ops as ao
+from torch_ascend_ops.definition.box import Box, Shard
+from torch_ascend_ops.definition.distributions import NOISE
+from torch_ascend_ops.key import Key
+from torch_ascend_ops.routes.base import Job, Kind
+from torch_ascend_ops.routes.choice import route_for
+
+VOCABULARY = 151_936
+
+
+@pytest.fixture(autouse=True)
+def _no_route_gives_way():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", ao.RouteWarning)
+        yield
+
+
+def launched(function, *arguments):
+    """The result of a call that does not sync, and what it launched."""
+    with control.launches() as log, control.no_sync():
+        result = function(*arguments)
+    return result, [each["op"].removeprefix("triton:") for each in log]
+
+
+def check_eager_and_replayed(function, first, later, kernels):
+    """`first` and `later` are two sets of CPU tensors for `function`."""
+    there = [each.npu() for each in first]
+    function(*there)
+    result, names = launched(function, *there)
+    assert names == kernels
+    assert torch.equal(result.cpu(), function(*first))
+
+    graph = torch.npu.NPUGraph()
+    with control.launches() as log, torch.npu.graph(graph):
+        result = function(*there)
+    assert [each["op"].removeprefix("triton:") for each in log][-len(kernels) :] == kernels
+    for tensor, values in zip(there, later):
+        tensor.copy_(values)
+    graph.replay()
+    assert torch.equal(result.cpu(), function(*later))
+    assert not torch.equal(function(*first), function(*later))
+
+
+def test_a_fill_with_a_device_seed():
+    def fill(seed, offset):
+        return ao.stateless_exponential((3, 70_000), seed, offset, dtype=torch.bfloat16)
+
+    check_eager_and_replayed(fill, torch.tensor([[1], [4]]), torch.tensor([[-2], [2**40]]), ["fill_rounds"])
+
+
+def test_a_shard():
+    shard = Shard(Box.within((50, 9000), (0, 4000), (50, 100)), 50 * 9000)
+
+    def fill(seed):
+        out, key = torch.empty(50, 100, device=seed.device), Key("test", seed, 0, None, 0).seen(seed.device)
+        route_for("test", Job(Kind.FILL_SHARD, "exponential"), seed.device).fill(out, NOISE, key, shard)
+        return out
+
+    check_eager_and_replayed(fill, torch.tensor([[1]]), torch.tensor([[2]]), ["fill_box"])
+
+
+def test_fold_in():
+    first, later = ([torch.randint(2**62, shape) for shape in ((5, 1), (300,))] for _ in range(2))
+    check_eager_and_replayed(ao.fold_in, first, later, ["fold"])
+
+
+def step_inputs(rows, dtype):
+    return (torch.randn(rows, VOCABULARY) * 3).to(dtype), torch.randint(2**62, (rows,)), torch.randint(9999, (rows,))
+
+
+def test_sample_from_probs():
+    first, later = ([weights.abs(), *keys] for weights, *keys in (step_inputs(3, torch.float32) for _ in range(2)))
+    check_eager_and_replayed(ao.sample_from_probs, first, later, ["race_probs", "decide"])
+
+
+def test_a_launch_waits_for_earlier_work():
+    ids = torch.arange(300).npu()
+    ao.fold_in(ids, ids)
+    with control.switched(worker_delay_us=20_000):
+        folded = ao.fold_in(ids + 1, ids) + 1
+    assert torch.equal(folded.cpu(), ao.fold_in(ids.cpu() + 1, ids.cpu()) + 1)
+
+
+def test_cann_keeps_the_plain_fill_and_triton_can_be_turned_off():
+    x, seed = torch.empty(100, device="npu"), torch.tensor([1]).npu()
+    ao.stateless_exponential_(x, 1)
+    with ao.use_backend("no_triton"):
+        ao.stateless_exponential_(x, seed)
+        with control.launches() as turned_off:
+            ao.stateless_exponential_(x, seed)
+    with control.launches() as plain:
+        ao.stateless_exponential_(x, 1)
+    for log in (plain, turned_off):
+        assert log
+        assert not [each for each in log if each["op"].startswith("triton:")]
+
+
+def test_our_kernels_are_not_imported_before_their_first_use():
+    code = "import sys, torch_ascend_ops; sys.exit('torch_ascend_ops.routes.triton.launch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(64, VOCABULARY), (64, 20_000), (64, 40_000), (64, 500)])
+def test_scratch_is_smaller_than_the_logits(rows, columns):
+    logits, seeds = torch.randn(rows, columns).bfloat16().npu(), torch.arange(rows).npu()
+    ao.sample_from_logits(logits[:1], seeds[:1], seeds[:1])
+    torch.npu.reset_peak_memory_stats()
+    before = torch.npu.memory_allocated()
+    with control.switched(idle_kernels=1):
+        ao.sample_from_logits(logits, seeds, seeds, 0.8, 50, 0.95)
+    assert 0 < torch.npu.max_memory_allocated() - before <= logits.nbytes
+
+
+def test_a_decode_step_is_captured_and_replays_to_the_tokens_of_the_cpu():
+    def step(logits, seeds, positions, temperature):
+        return ao.sample_from_logits(logits, seeds, positions, temperature, top_k=50, top_p=0.95)
+
+    first, later = ([*step_inputs(64, torch.bfloat16), torch.randint(5, (64,)) / 4] for _ in range(2))
+    check_eager_and_replayed(step, first, later, ["survey", "plan_rows", "race_logits", "decide"])

@@ -1,0 +1,74 @@
+"""Every kernel compiles, and once only. toolchain/compile.py refuses an overflow, a scalar loop or a fused product."""
+
+import re
+
+import pytest
+import torch
+import triton.language as tl
+from offline import IS_INTERPRETED, RUNG
+
+from torch_ascend_ops.definition.box import Box, Shard
+from torch_ascend_ops.definition.distributions import NOISE
+from torch_ascend_ops.definition.sampler_settings import Settings
+from torch_ascend_ops.key import Key, RowKeys
+from torch_ascend_ops.routes.triton.launch import kernel
+from torch_ascend_ops.routes.triton.route import Triton
+
+pytestmark = pytest.mark.skipif(IS_INTERPRETED, reason="nothing is compiled")
+for_ascend = pytest.mark.skipif(RUNG.compiler is None, reason="for Ascend's compilers")
+
+KERNELS = {"fill_rounds", "fill_box", "fold", "race_probs", "survey", "plan_rows", "race_logits", "decide"}
+
+
+def launch_everything(dtype, size, number):
+    """Triton would specialise on a size or a number that is 1, a multiple of 16 or above 2^31, and on an address."""
+    route, shift = Triton(), size % 2
+    x = torch.ones(size * size + shift, dtype=dtype)[shift:].view(size, size)
+    ints, floats = torch.full((size + shift,), number)[shift:], torch.ones(size)
+    keys = RowKeys("test", ints, ints, 4)
+    for key in (Key.of_ints("test", number, number * 4), Key("test", ints[:1], 0, ints[:1], 0)):
+        route.fill(x, NOISE, key, None)
+        route.fill(x, NOISE, key, Shard(Box.within((size, 2 * size), (0, size), (size, size)), 2 * size * size))
+    route.fold_in(ints, ints[:1].expand(size))
+    route.probs_tickets(x, keys, size, 2 * size)
+    for settings in (Settings(1, number, 0.5), Settings(floats, ints, floats)):
+        route.sample_logits(x, keys, settings)
+
+
+def test_each_kernel_compiles_once(device, dtype):
+    """The device fails a second compilation for the same dtypes."""
+    for size, number in ((1, 1), (16, 2**31), (17, 2**40)):
+        launch_everything(dtype, size, number)
+    assert set(device.launches) == KERNELS
+
+
+@pytest.mark.skipif(RUNG.target != "cuda", reason="for CUDA")
+def test_cuda_divides_exactly_and_fuses_nothing(device):
+    launch_everything(torch.float32, 1, 1)
+    ptx = {name: compiled.asm["ptx"] for (name, *_), compiled in device.compiled.items()}
+    for name in ("race_probs", "plan_rows", "race_logits"):
+        assert set(re.findall(r"\bdiv\.\S*f32", ptx[name])) == {"div.rn.f32"}
+        # ptxas may fuse a product or a sum that names no rounding.
+        assert not re.findall(r"\b(?:mul|add|sub)(?:\.ftz)?\.f32", ptx[name])
+
+
+@kernel
+def wide_product(out: tl.tensor):
+    places = tl.arange(0, 1024)
+    tl.store(out + places, tl.cumprod(tl.load(out + places) // 3, 0))
+
+
+@kernel
+def huge_tile(out: tl.tensor):
+    places = tl.arange(0, 2**16)
+    values = tl.load(out + places)
+    tl.store(out + places, values / tl.sum(values, 0))
+
+
+@for_ascend
+@pytest.mark.parametrize(
+    ("bad", "dtype", "complaint"), [(wide_product, torch.int64, "scalar loop"), (huge_tile, torch.float32, "overflow")]
+)
+def test_the_toolchain_refuses_a_bad_kernel(device, bad, dtype, complaint):
+    with pytest.raises(RuntimeError, match=complaint):
+        device.run(bad, 1, torch.ones(2**16, dtype=dtype))
