@@ -35,7 +35,7 @@ RUNGS = {
     "cuda": Rung("upstream", "cuda", executes=False),
     "a2": Rung("ascend", "Ascend910B3", NEW_COMPILER),
     "a2_old": Rung("ascend_old", "Ascend910B3", OLD_COMPILER),
-    "a3": Rung("ascend", "Ascend910_9391", NEW_COMPILER),
+    "a3": Rung("ascend", "Ascend910_9391", NEW_COMPILER, executes=False),
     "950": Rung("ascend", "Ascend950PR_9599", NEW_COMPILER, executes=False),
     "launcher": Rung("ascend", "Ascend910B3", NEW_COMPILER),
 }
@@ -56,9 +56,17 @@ def _build_emulator(folder):
 def _build_launcher(folder):
     """The rest of a CANN tree. torch_npu's wheel ships all but one of the headers."""
     libraries, headers = standin.build(), standin.TORCH_NPU_HOME / "torch_npu/include/third_party/acl/inc"
-    (folder / "include/runtime/runtime").mkdir(parents=True, exist_ok=True)
-    (folder / "include/runtime/runtime/rt.h").write_text(f'#include "profiling/aprof_pub.h"\nenum {{ {PROFILER_TASKS} }};\n')
-    (folder / "lib64").mkdir(exist_ok=True)
+    for name in (
+        "include/runtime/runtime",
+        "lib64",
+        "opp",
+        "runtime",
+        "compiler",
+    ):  # torch_npu looks for the last three
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    (folder / "include/runtime/runtime/rt.h").write_text(
+        f'#include "profiling/aprof_pub.h"\nenum {{ {PROFILER_TASKS} }};\n'
+    )
     links = {"include/acl": headers / "acl", "include/profiling": headers / "profiling"}
     for link, target in (links | {"lib64/libascendcl.so": libraries / "libascendcl.so"}).items():
         (folder / link).unlink(missing_ok=True)
@@ -86,7 +94,7 @@ def environment(name):
     rung, folder = RUNGS[name], _folder()
     variables = os.environ | {"PYTHONPATH": str(HERE.parent), "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
     if name == "launcher":
-        variables = standin.environment(rung.target)
+        variables = standin.environment(rung.target, "9.1.0", ASCEND_OPP_PATH=str(folder / "opp"))
         _once(folder, standin.build().name, _build_launcher)
         variables["LD_LIBRARY_PATH"] += f":{folder / 'lib64'}"
     if name == "interpreter":

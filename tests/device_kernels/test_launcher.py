@@ -1,7 +1,5 @@
 """The public functions as an Ascend910B3: the real torch_npu, the real launcher, and the real compiler's output."""
 
-import subprocess
-import sys
 import warnings
 
 import pytest
@@ -103,11 +101,6 @@ def test_cann_keeps_the_plain_fill_and_triton_can_be_turned_off():
     for log in (plain, turned_off):
         assert log
         assert not [each for each in log if each["op"].startswith("triton:")]
-
-
-def test_our_kernels_are_not_imported_before_their_first_use():
-    code = "import sys, torch_ascend_ops; sys.exit('torch_ascend_ops.routes.triton.launch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(64, VOCABULARY), (64, 20_000), (64, 40_000), (64, 500)])

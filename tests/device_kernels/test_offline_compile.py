@@ -53,7 +53,7 @@ def test_cuda_divides_exactly_and_fuses_nothing(device):
 
 
 @kernel
-def wide_product(out: tl.tensor):
+def running_product(out: tl.tensor):
     places = tl.arange(0, 1024)
     tl.store(out + places, tl.cumprod(tl.load(out + places) // 3, 0))
 
@@ -67,7 +67,8 @@ def huge_tile(out: tl.tensor):
 
 @for_ascend
 @pytest.mark.parametrize(
-    ("bad", "dtype", "complaint"), [(wide_product, torch.int64, "scalar loop"), (huge_tile, torch.float32, "overflow")]
+    ("bad", "dtype", "complaint"),
+    [(running_product, torch.int64, "scalar loop"), (huge_tile, torch.float32, "overflow")],
 )
 def test_the_toolchain_refuses_a_bad_kernel(device, bad, dtype, complaint):
     with pytest.raises(RuntimeError, match=complaint):

@@ -129,7 +129,13 @@ def test_bad_and_extreme_weights():
 
 @pytest.mark.parametrize(
     ("first", "vocabulary"),
-    [(0, 5000), (LANES - 700, 2 * LANES - 1), (SMALLEST_TOKEN - 3, VOCABULARY), (2**29 - 9, 2**30), (2**31 - 1401, 2**31 - 1)],
+    [
+        (0, 5000),
+        (LANES - 700, 2 * LANES - 1),
+        (SMALLEST_TOKEN - 3, VOCABULARY),
+        (2**29 - 9, 2**30),
+        (2**31 - 1401, 2**31 - 1),
+    ],
 )
 def test_tickets_of_a_shard(first, vocabulary):
     probs, keys = torch.rand(3, 1400), keys_for(3, vocabulary, [SMALLEST_SEED, 1, 2], [0, 1, 2**40])

@@ -95,7 +95,9 @@ def _native_routes(op: str, job: Job, device: torch.device) -> Iterator[Route | 
         vendor = [_A2_FILL] if arch == A2_ARCH else []
     has_triton = backend() != "no_triton" and (vendor or not is_npu(device)) and is_installed_for(device)
     # CANN's kernels keep the fills that they can do with no sync and no work beyond the tensor's own.
-    ahead = [each for each in vendor if job.kind is Kind.FILL or (job.kind is not Kind.FILL_SHARD and each.takes_device_keys)]
+    ahead = [
+        each for each in vendor if job.kind is Kind.FILL or (job.kind is not Kind.FILL_SHARD and each.takes_device_keys)
+    ]
     yield from ahead
     yield from [_TRITON] if has_triton else []
     yield from (each for each in vendor if each not in ahead)

@@ -200,19 +200,21 @@ const char* run_blocks(void (*kernel)(long, Arguments), long blocks, Arguments a
   void enablevc_reduce_##name##_r_float(View x, View out, View scratch, float initial) { \
     reduce(x, out, scratch, initial, LAMBDA(float, formula));                            \
   }
-#define CAST(From, To, known_mode)                                           \
-  void vcast_##From##_to_##To##_1d_with_mode(View x, View out, int mode) {   \
-    if (mode != known_mode) fault("a cast with an unexpected rounding");     \
-    unary<From, To>(x, out, [](From a) { return static_cast<To>(a); });      \
+#define CAST(From, To, known_mode)                                         \
+  void vcast_##From##_to_##To##_1d_with_mode(View x, View out, int mode) { \
+    if (mode != known_mode) fault("a cast with an unexpected rounding");   \
+    unary<From, To>(x, out, [](From a) { return static_cast<To>(a); });    \
   }
 // A 16-bit scalar travels as a float.
-#define MOVES(T, Scalar)                                                                              \
-  void broadcast_scalar_##T##_to_1d(Scalar x, View out) { write<T>(out, [&](long) { return T(x); }); } \
-  void copy_ubuf_to_ubuf_1d_##T(View from, View to) { copy(from, to); }                               \
-  void copy_ubuf_to_ubuf_1d_##T(View from, View to, int, Scalar) { copy(from, to); }                  \
-  void store_ubuf_to_gm_1d_##T(View from, View to, int atomic) { store(from, to, atomic); }           \
-  void load_gm_to_ubuf_1d_##T(View from, View to, int mode, Scalar padding, long left_padding) {      \
-    load(from, to, mode, T(padding), left_padding);                                                   \
+#define MOVES(T, Scalar)                                                                         \
+  void broadcast_scalar_##T##_to_1d(Scalar x, View out) {                                        \
+    write<T>(out, [&](long) { return T(x); });                                                   \
+  }                                                                                              \
+  void copy_ubuf_to_ubuf_1d_##T(View from, View to) { copy(from, to); }                          \
+  void copy_ubuf_to_ubuf_1d_##T(View from, View to, int, Scalar) { copy(from, to); }             \
+  void store_ubuf_to_gm_1d_##T(View from, View to, int atomic) { store(from, to, atomic); }      \
+  void load_gm_to_ubuf_1d_##T(View from, View to, int mode, Scalar padding, long left_padding) { \
+    load(from, to, mode, T(padding), left_padding);                                              \
   }
 
 BINARY(vadd, float, a + b)

@@ -6,6 +6,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 
 #include "core.h"
@@ -46,6 +47,11 @@ int aclrtLaunchKernelWithHostArgs(Function* function, uint32_t blocks, void* str
       abort();
     }
   });
+  return 0;
+}
+
+int aclrtMemsetAsync(void* to, size_t, int value, size_t bytes, void* stream) {
+  standin::submit(stream, [=] { memset(to, value, bytes); });
   return 0;
 }
 

@@ -73,7 +73,9 @@ def _constant(literal, kind):
         return literal if kind == literal else f"{int(literal) % 2**64}UL"
     if literal.startswith("0x"):
         bits = int(literal, 16) << (16 if kind == "bf16" else 0)
-        (value,) = struct.unpack("e", struct.pack("H", bits)) if kind == "f16" else struct.unpack("f", struct.pack("I", bits))
+        (value,) = (
+            struct.unpack("e", struct.pack("H", bits)) if kind == "f16" else struct.unpack("f", struct.pack("I", bits))
+        )
         return f"bitcast<float>({struct.unpack('I', struct.pack('f', value))[0]}U)"
     return f"{literal}f"
 

@@ -10,7 +10,7 @@ import triton.language as tl
 
 from .launch import load_tile
 from .race import FEW, INFINITY
-from .survey import FACTS, FLOOR, PART, SHORTLIST, TOP
+from .survey import FACTS, FLOOR, PART, SHORTLIST, TOP, UPPER_FLOOR
 from .weights import mass_of, weights_of
 
 _SCAN_BITS = tl.constexpr(11)
@@ -46,8 +46,10 @@ def _measure(
         part_top, floor = tl.load(facts + part * FACTS + TOP), tl.load(facts + part * FACTS + FLOOR)
         count = tl.minimum(columns - part * PART, PART)
         if floor < pivot:
-            below = tl.maximum(below, _key_of(tl.where(part_top < pivot, part_top, floor)))
-            count = tl.where(part_top < pivot, 0, SHORTLIST).to(tl.int64)
+            upper_floor = tl.load(facts + part * FACTS + UPPER_FLOOR)
+            count = tl.where(part_top < pivot, 0, tl.where(upper_floor < pivot, SHORTLIST // 2, SHORTLIST)).to(tl.int64)
+            unread = tl.where(part_top < pivot, part_top, tl.where(upper_floor < pivot, upper_floor, floor))
+            below = tl.maximum(below, _key_of(unread))
         for start in range(0, count, _SCAN):
             if floor < pivot:
                 x = tl.load(shortlists + part * 2 * SHORTLIST + start + tl.arange(0, _SCAN))

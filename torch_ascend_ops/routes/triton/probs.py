@@ -8,7 +8,16 @@ from ...definition.stream import pieces
 from ...key import RowKeys
 from . import launch
 from .launch import TILE, kernel, load_tile
-from .race import INFINITY, INVALID_TICKET, best_of, jitter_of_row, key_arguments, race_tile, with_dense_rows, workers_for
+from .race import (
+    INFINITY,
+    INVALID_TICKET,
+    best_of,
+    jitter_of_row,
+    key_arguments,
+    race_tile,
+    with_dense_rows,
+    workers_for,
+)
 
 
 @kernel
@@ -39,9 +48,7 @@ def race_probs(
         tl.store(tickets + row * ticket_stride + worker, best)
 
 
-def sample_from_probs(
-    probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int, as_tokens: bool
-) -> Tensor:
+def sample_from_probs(probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int, as_tokens: bool) -> Tensor:
     """The token or the ticket of each row of `probs`, which is not empty and holds the tokens from `first_token`."""
     probs = with_dense_rows(probs)
     rows, workers, end_token = len(probs), workers_for(probs), first_token + probs.shape[1]

@@ -12,8 +12,8 @@ from .race import INFINITY, first_place
 
 PART = tl.constexpr(39 * 1024)  # a quarter of a row of the stream
 SHORTLIST = tl.constexpr(4 * 1024)  # this many logits, then their places
-# The facts of a part. Its top is +inf if it holds a NaN.
-TOP, PLACE_OF_TOP, FLOOR, FACTS = (tl.constexpr(index) for index in range(4))
+# The facts of a part. Its top is +inf if it holds a NaN. The upper floor is that of the first half of its shortlist.
+TOP, PLACE_OF_TOP, UPPER_FLOOR, FLOOR, FACTS = (tl.constexpr(index) for index in range(5))
 
 
 @triton.jit
@@ -62,13 +62,15 @@ def survey(
             _store_level(shortlist + TILE, x1, p1, one)
             _store_level(shortlist + 2 * TILE, x2, p2, one)
             _store_level(shortlist + 3 * TILE, x3, p3, one)
-            floor = tl.max(left_out, 0)
+            upper_floor, floor = tl.max(x2, 0), tl.max(left_out, 0)
         else:
             for start in range(0, count, TILE):
                 x, p = _read(first, count, start)
                 x0, p0, x, p = _order(x0, p0, x, p)
             floor = tl.max(x0, 0)
+            upper_floor = floor
         top = tl.max(x0, 0)
         tl.store(facts + job * FACTS + TOP, top)
         tl.store(facts + job * FACTS + PLACE_OF_TOP, first_place(x0 == top, p0))
+        tl.store(facts + job * FACTS + UPPER_FLOOR, upper_floor)
         tl.store(facts + job * FACTS + FLOOR, floor)
