@@ -1,6 +1,7 @@
 """Compiles the stand-in, and makes the environment in which torch_npu finds it.
 
-`python tests/cann_standin/build.py COMMAND...` runs a command in that environment.
+`python tests/cann_standin/build.py COMMAND...` runs a command in that environment, as the chip STANDIN_SOC with
+the CANN STANDIN_RELEASE.
 """
 
 import fcntl
@@ -24,14 +25,24 @@ SUCCEED = """
     aclrtSetDeviceSatMode aclrtSetOpExecuteTimeOut aclrtSetOpWaitTimeout aclrtCtxSetSysParamOpt aclrtGetLastError
     aclrtPeekAtLastError
 """
-LEGACY_HELPERS = r"acl\w*TensorDesc\w*|aclSetTensor\w*|acl\w*DataBuffer|aclop\w*Attr\w*"
+LEGACY_HELPERS = r"acl\w*TensorDesc\w*|aclSetTensor\w*|aclop\w*Attr\w*"
 EMPTY_LIBRARIES = ("acl_op_compiler", "hccl", "ge_runner", "graph", "acl_tdt_channel")
-# Each is a folder with a libopapi.so. The older ones lack first one exponential kernel, then both.
-RELEASES = {"current": [], "old": ["-DOLD_CANN"], "oldest": ["-DOLD_CANN", "-DOLDEST_CANN"]}
+# Each is a folder with a libopapi.so, which lacks these operators.
+MISSING_OPERATORS = {
+    "current": [],
+    "released": ["aclnnStatelessExponentialTensor"],
+    "before-8.5": ["aclnnStatelessExponentialTensor", "aclnnSimThreadExponential"],
+}
+# The version that each reports, and its folder. "current" is CANN's source after the last of these releases.
+RELEASES = {
+    **{version: (version, "before-8.5") for version in ("8.2.RC1", "8.3.RC1")},
+    **{version: (version, "released") for version in ("8.5.0", "9.0.0", "9.1.0", "9.2.0-beta.1")},
+    "current": ("9.2.0", "current"),
+}
 
 
 def _stubs():
-    """Defines every CANN symbol that the wheel binds at load. They are weak, so runtime.cpp overrides them."""
+    """Defines every CANN symbol that the wheel binds at load. They are weak, so the sources override them."""
     wheel = TORCH_NPU_HOME / "torch_npu"
     libraries = [*wheel.glob("_C*.so"), *(path for path in wheel.glob("lib/*.so") if "atb" not in path.name)]
     listing = subprocess.run(["nm", "-Du", *libraries], capture_output=True, text=True, check=True).stdout
@@ -45,24 +56,27 @@ def _stubs():
 
 def _compile(folder, stubs):
     def compiler(*arguments):
-        flags = ["-std=c++17", "-O1", "-fPIC", "-ffp-contract=off", f"-I{HERE}", "-L."]
+        flags = ["-std=c++17", "-O1", "-fPIC", "-ffp-contract=off", "-fwrapv", f"-I{HERE}", "-L."]
         subprocess.run([os.environ.get("CXX", "c++"), *flags, *arguments], cwd=folder, check=True)
 
     def link(path, *inputs):
         compiler("-shared", "-Wl,--no-as-needed", f"-Wl,-soname,{Path(path).name}", "-o", path, *inputs)
 
     (folder / "stubs.cpp").write_text(stubs)
-    jobs = [["-c", HERE / f"{name}.cpp"] for name in ("torch_ops", "runtime", "tensors", "stack_any")]
-    jobs += [["-c", HERE / "exponential.cpp", *flags, "-o", f"{name}.o"] for name, flags in RELEASES.items()]
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda job: compiler(*job), jobs))
-    link("libascendcl.so", "runtime.o", "stubs.cpp", "-pthread")
-    link("libnnopbase.so", "tensors.o", "-lascendcl")
+        list(pool.map(lambda source: compiler("-c", source), [*HERE.glob("*.cpp"), "stubs.cpp"]))
+    # torch_npu binds the legacy operators at load, so they and all that they use are in the first library.
+    link("libascendcl.so", "runtime.o", "cores.o", "tensors.o", "elements.o", "legacy_ops.o", "stubs.o", "-pthread")
+    link("libnnopbase.so", "executors.o", "-lascendcl")
     for name in EMPTY_LIBRARIES:
         link(f"lib{name}.so", "-lascendcl")
-    for name in RELEASES:
+    for name, missing in MISSING_OPERATORS.items():
         (folder / name).mkdir(exist_ok=True)
-        link(f"{name}/libopapi.so", f"{name}.o", "stack_any.o", "torch_ops.o", "-lnnopbase", "-lascendcl")
+        (folder / name / "symbols").write_text(
+            "{" + "local:" * bool(missing) + "".join(f" {each}*;" for each in missing) + "};"
+        )
+        objects = "exponential.o", "stack_any.o", "torch_ops.o"
+        link(f"{name}/libopapi.so", *objects, f"-Wl,--version-script={name}/symbols", "-lnnopbase", "-lascendcl")
 
 
 def build():
@@ -80,17 +94,20 @@ def build():
 
 
 def environment(soc="Ascend950PR_9599", release="current", **variables):
-    """`release=None` leaves out the operator library."""
-    folder = build()
+    """`release=None` leaves out the operator library. STANDIN_VECTOR_CORES makes the chip a slice with that many."""
+    folder, (version, operators) = build(), RELEASES[release or "current"]
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ASCEND_")}
     return inherited | {
-        "LD_LIBRARY_PATH": f"{folder}:{folder / release}" if release else str(folder),
+        "LD_LIBRARY_PATH": f"{folder}:{folder / operators}" if release else str(folder),
         "PYTHONPATH": f"{TORCH_NPU_HOME}:{HERE.parent}",
         "STANDIN_SOC": soc,
+        "STANDIN_RELEASE": release or "",
+        "STANDIN_VERSION": version,
         "TORCH_DEVICE_BACKEND_AUTOLOAD": "1",
         **variables,
     }
 
 
 if __name__ == "__main__":
-    os.execvpe(sys.argv[1], sys.argv[1:], environment(os.environ.get("STANDIN_SOC", "Ascend950PR_9599")))
+    machine = os.environ.get("STANDIN_SOC", "Ascend950PR_9599"), os.environ.get("STANDIN_RELEASE", "current")
+    os.execvpe(sys.argv[1], sys.argv[1:], environment(*machine))

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "standin.h"
+#include "machine.h"
 
 namespace {
 
@@ -87,7 +87,16 @@ void record(const std::string& json) {
   state.log += json + "\n";
 }
 
+void log_launch(const std::string& op, void* stream, int cores, bool on_ai_cpu, const std::string& json_arguments) {
+  if (!get("logging")) return;
+  record("{\"op\":\"" + op + "\",\"device\":" + std::to_string(current_device()) +
+         ",\"stream\":" + std::to_string(reinterpret_cast<uintptr_t>(stream)) + ",\"cores\":" + std::to_string(cores) +
+         ",\"ai_cpu\":" + (on_ai_cpu ? "true" : "false") + ",\"args\":[" + json_arguments + "]}");
+}
+
 std::string soc_name() { return state.soc; }
+
+std::string cann_version() { return getenv("STANDIN_VERSION") ? getenv("STANDIN_VERSION") : "9.1.0"; }
 
 int current_device() { return device < 0 && state.has_default_device ? 0 : device; }
 
@@ -123,8 +132,8 @@ int aclInit(const char* config) {
 }
 const char* aclrtGetSocName() { return state.soc.c_str(); }
 const char* aclGetRecentErrMsg() { return error_text.empty() ? nullptr : error_text.c_str(); }
-int aclsysGetCANNVersion(int, char* version) { return strcpy(version, "9.1.0"), 0; }
-int aclsysGetVersionStr(char*, char* version) { return strcpy(version, "9.1.0"), 0; }
+int aclsysGetCANNVersion(int, char* version) { return strcpy(version, standin::cann_version().c_str()), 0; }
+int aclsysGetVersionStr(char*, char* version) { return strcpy(version, standin::cann_version().c_str()), 0; }
 
 int aclrtGetDeviceCount(uint32_t* count) { return give(count, kDevices); }
 int aclrtSetDevice(int index) { return index < 0 || index >= kDevices ? 107001 : give(&device, index); }
@@ -181,9 +190,9 @@ int aclrtSetSysParamOpt(int option, int64_t value) {
   return give(&state.options[option], value);
 }
 size_t aclGetCompileoptSize(int) { return sizeof "disable"; }
-int aclGetCompileopt(int, char* value, size_t) { return strcpy(value, "disable"), 0; }
-int aclopCompileAndExecute(const char* name) {
-  return standin::fail(500002, std::string("no legacy operator ") + name);
+// Whether torch_npu compiles legacy operators by default, and does not call aclnn's.
+int aclGetCompileopt(int, char* value, size_t) {
+  return strcpy(value, standin::is_a2() || standin::is_a5() ? "disable" : "enable"), 0;
 }
 
 int aclmdlRICaptureBegin(Stream* stream, int) {

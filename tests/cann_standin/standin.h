@@ -17,6 +17,7 @@ bool fires(const std::string& name);
 
 int fail(int status, const std::string& text);
 void record(const std::string& json);
+void log_launch(const std::string& op, void* stream, int cores, bool on_ai_cpu, const std::string& json_arguments);
 std::string soc_name();
 int current_device();
 // Runs the work now, or stores it if the stream is capturing.

@@ -1,25 +1,8 @@
-// libnnopbase.so: descriptors and executors, counted so that the tests can see a leak.
 #include "tensors.h"
 
 #include <algorithm>
 
 namespace {
-
-thread_local bool has_stale_cache_key = false;
-
-template <class T>
-T* counted(const char* counter, T object) {
-  if (standin::fires("fail_create")) return standin::fail(0, "injected failure to create a descriptor"), nullptr;
-  standin::add(counter, 1);
-  return new T(std::move(object));
-}
-
-template <class T>
-int uncounted(const char* counter, const T* object) {
-  if (object) standin::add(counter, -1);
-  delete object;
-  return 0;
-}
 
 template <class T>
 T read_as(const void* address) {
@@ -57,19 +40,18 @@ uint16_t to_half(float value) {
   return sign | (((exponent + 14) << 10) + int(std::ldexp(magnitude, 10 - exponent)));
 }
 
-bool starts_with(const std::string& text, const char* prefix) { return text.rfind(prefix, 0) == 0; }
+// Calls `visit(address, bytes between elements, elements so far, count)` for each part of a run that lies in one line.
+template <class Visit>
+void by_lines(const aclTensor& tensor, int64_t first, int64_t count, Visit visit) {
+  const int64_t length = tensor.rank() ? tensor.shape.back() : 1;
+  const int64_t step = tensor.rank() ? tensor.strides.back() * item_size(tensor.dtype) : 0;
+  for (int64_t done = 0, part; done < count; done += part) {
+    part = std::min(count - done, length - (first + done) % length);
+    visit(tensor.address(first + done), step, done, part);
+  }
+}
 
 }  // namespace
-
-bool is_a5() {
-  const std::string soc = standin::soc_name();
-  return starts_with(soc, "Ascend950") || starts_with(soc, "Ascend350") || starts_with(soc, "Ascend960");
-}
-
-bool is_a2() {
-  const std::string soc = standin::soc_name();
-  return (starts_with(soc, "Ascend910B") && soc != "Ascend910B") || starts_with(soc, "Ascend910_93");
-}
 
 int64_t product(const Ints& values) {
   int64_t result = 1;
@@ -184,6 +166,41 @@ char* aclTensor::address(int64_t index) const {
 Value aclTensor::at(int64_t index) const { return read_value(address(index), dtype); }
 void aclTensor::set(int64_t index, Value value) const { write_value(address(index), dtype, value); }
 
+template <class T>
+void aclTensor::load(int64_t first, int64_t count, T* into) const {
+  by_lines(*this, first, count, [&](const char* address, int64_t step, int64_t done, int64_t part) {
+    const auto each = [=](auto read) {
+      for (int64_t i = 0; i < part; ++i) into[done + i] = read(address + i * step);
+    };
+    if (dtype == kFloat) return each([](const char* at) { return read_as<float>(at); });
+    if (dtype == kInt32) return each([](const char* at) { return read_as<int32_t>(at); });
+    if (dtype == kInt64) return each([](const char* at) { return read_as<int64_t>(at); });
+    if (dtype == kBool) return each([](const char* at) { return read_as<uint8_t>(at); });
+    each([this](const char* at) { return read_value(at, dtype); });
+  });
+}
+
+template <class T>
+void aclTensor::store(int64_t first, int64_t count, const T* from) const {
+  by_lines(*this, first, count, [&](char* address, int64_t step, int64_t done, int64_t part) {
+    const auto each = [=](auto write) {
+      for (int64_t i = 0; i < part; ++i) write(address + i * step, from[done + i]);
+    };
+    if (dtype == kFloat) return each([](char* at, T value) { write_as<float>(at, value); });
+    if (dtype == kInt32) return each([](char* at, T value) { write_as<int32_t>(at, int64_t(value)); });
+    if (dtype == kInt64) return each([](char* at, T value) { write_as<int64_t>(at, value); });
+    if (dtype == kBool) return each([](char* at, T value) { write_as<bool>(at, value != 0); });
+    each([this](char* at, T value) { write_value(at, dtype, value); });
+  });
+}
+
+template void aclTensor::load(int64_t, int64_t, double*) const;
+template void aclTensor::load(int64_t, int64_t, int64_t*) const;
+template void aclTensor::load(int64_t, int64_t, Value*) const;
+template void aclTensor::store(int64_t, int64_t, const double*) const;
+template void aclTensor::store(int64_t, int64_t, const int64_t*) const;
+template void aclTensor::store(int64_t, int64_t, const Value*) const;
+
 aclTensor aclTensor::broadcast_to(const Ints& other) const {
   aclTensor view = *this;
   for (int64_t d = 0; d < rank(); ++d) view.strides[d] = shape[d] == 1 ? 0 : strides[d];
@@ -222,67 +239,7 @@ void reduce_into(const aclTensor& self, Ints dims, const aclTensor& out, Value (
   for (int64_t dim : dims) view = view.along(dim);
   for (int64_t i = 0, count = out.numel(); i < count; ++i) {
     std::vector<Value> values(self.numel() / count);
-    for (size_t j = 0; j < values.size(); ++j) values[j] = view.at(i * values.size() + j);
+    view.load(i * values.size(), values.size(), values.data());
     out.set(i, reduce(values));
   }
-}
-
-int plan(const char* name, std::string arguments, standin::Work work, uint64_t* bytes, aclOpExecutor** executor) {
-  if (standin::fires("fail_phase1")) return standin::fail(kTilingFailed, "injected failure of phase 1");
-  standin::add("stale_cache_keys_used", has_stale_cache_key);
-  standin::add("live_executors", 1);
-  *bytes = standin::get("workspace_bytes");
-  *executor = new aclOpExecutor{name, std::move(arguments), *bytes, std::move(work)};
-  return 0;
-}
-
-int launch(void* workspace, uint64_t bytes, aclOpExecutor* executor, void* stream) {
-  const aclOpExecutor planned = std::move(*executor);
-  uncounted("live_executors", executor);
-  if (standin::fires("fail_phase2"))
-    return standin::fail(361001, "injected failure of phase 2 \xE5\xA4\xB1\xE8\xB4\xA5 \xFF");
-  if (bytes != planned.workspace_bytes || (bytes != 0) != (workspace != nullptr))
-    return standin::fail(kInvalid, "wrong workspace");
-  if (bytes) std::memset(workspace, 0xAB, bytes);
-  if (standin::get("logging")) {
-    standin::record("{\"op\":\"" + planned.name.substr(0, planned.name.find("GetWorkspaceSize")) +
-                    "\",\"device\":" + std::to_string(standin::current_device()) + ",\"stream\":" +
-                    std::to_string(reinterpret_cast<uintptr_t>(stream)) + ",\"args\":[" + planned.arguments + "]}");
-  }
-  standin::submit(stream, planned.work);
-  return 0;
-}
-
-extern "C" {
-
-aclTensor* aclCreateTensor(const int64_t* shape, uint64_t rank, int dtype, const int64_t* strides, int64_t offset,
-                           int format, const int64_t* storage, uint64_t storage_rank, void* data) {
-  return counted("live_descriptors",
-                 aclTensor{Ints(shape, shape + rank), Ints(strides, strides + rank),
-                           Ints(storage, storage + storage_rank), offset, dtype, format, static_cast<char*>(data)});
-}
-aclScalar* aclCreateScalar(void* value, int dtype) {
-  return counted("live_descriptors", aclScalar{read_value(value, dtype)});
-}
-aclIntArray* aclCreateIntArray(const int64_t* values, uint64_t count) {
-  return counted("live_descriptors", aclIntArray{Ints(values, values + count)});
-}
-aclTensorList* aclCreateTensorList(const aclTensor* const* items, uint64_t count) {
-  return counted("live_descriptors", aclTensorList{{items, items + count}});
-}
-
-int aclDestroyTensor(const aclTensor* tensor) { return uncounted("live_descriptors", tensor); }
-int aclDestroyScalar(const aclScalar* scalar) { return uncounted("live_descriptors", scalar); }
-int aclDestroyIntArray(const aclIntArray* array) { return uncounted("live_descriptors", array); }
-int aclDestroyTensorList(const aclTensorList* list) {
-  if (list) std::for_each(list->items.begin(), list->items.end(), aclDestroyTensor);
-  return uncounted("live_descriptors", list);
-}
-int aclDestroyAclOpExecutor(aclOpExecutor* executor) {
-  return executor ? uncounted("live_executors", executor) : kNullPointer;
-}
-
-// The state in which a failed torch_npu op leaves its thread, and the call that clears it.
-void standin_leave_stale_cache_key() { has_stale_cache_key = true; }
-void UnInitPTACacheThreadLocal() { has_stale_cache_key = false; }
 }

@@ -1,11 +1,11 @@
-// Descriptors, executors, and slow but general access to elements.
+// Descriptors, executors, and access to elements.
 #pragma once
 
 #include <cmath>
 #include <cstring>
 #include <vector>
 
-#include "standin.h"
+#include "machine.h"
 
 using Ints = std::vector<int64_t>;
 // Holds every int64 exactly. Sums, products and quotients of floats then round to float32 correctly.
@@ -43,6 +43,12 @@ struct aclTensor {
   char* address(int64_t index) const;
   Value at(int64_t index) const;
   void set(int64_t index, Value value) const;
+  // Runs of elements in row-major order, as double, int64_t or Value. Quick for the common dtypes.
+  template <class T>
+  void load(int64_t first, int64_t count, T* into) const;
+  template <class T>
+  void store(int64_t first, int64_t count, const T* from) const;
+  bool is_common() const { return dtype == kFloat || dtype == kInt32 || dtype == kInt64 || dtype == kBool; }
   aclTensor broadcast_to(const Ints& other) const;
   // The same elements, with `dim` moved to the end.
   aclTensor along(int64_t dim) const;
@@ -51,6 +57,7 @@ struct aclTensor {
 
 struct aclScalar {
   Value value;
+  int dtype;
 };
 
 struct aclIntArray {
@@ -65,10 +72,13 @@ struct aclOpExecutor {
   std::string name, arguments;
   uint64_t workspace_bytes;
   standin::Work work;
+  bool on_ai_cpu;
+  int cores;
 };
 
-bool is_a2();
-bool is_a5();
+using standin::is_a2;
+using standin::is_a5;
+
 int64_t product(const Ints& values);
 int item_size(int dtype);
 bool is_real_float(int dtype);
@@ -81,8 +91,9 @@ std::string to_json(const Ints& values);
 // Calls `reduce` with the elements of `self` that belong to each element of `out`. No dims means all of them.
 void reduce_into(const aclTensor& self, Ints dims, const aclTensor& out, Value (*reduce)(const std::vector<Value>&));
 
-// The end of every phase 1, and all of every phase 2. `arguments` is JSON, for the log.
-int plan(const char* name, std::string arguments, standin::Work work, uint64_t* bytes, aclOpExecutor** executor);
+// The end of every phase 1, and all of every phase 2. `arguments` is JSON, for the log. Without work, phase 2 fails.
+int plan(const char* name, std::string arguments, standin::Work work, uint64_t* bytes, aclOpExecutor** executor,
+         bool on_ai_cpu = false);
 int launch(void* workspace, uint64_t bytes, aclOpExecutor* executor, void* stream);
 
 // Defines phase 2, and opens the definition of phase 1.
