@@ -8,7 +8,7 @@ from torch import Tensor
 from .arguments import INT64_MAX, IntOrTensor, as_bits, as_int, as_traced, shown, signed
 from .errors import InvalidArgumentError
 from .memory import check_storage
-from .transfers import refuse_capture, refuse_stale, upload
+from .transfers import download, refuse_capture, refuse_stale, upload
 
 # Each of the seed and the offset may be a tensor or an int. An int is a constant that a graph may record.
 KEY_SCHEMA = "Tensor? seed_tensor, SymInt seed, Tensor? offset_tensor, SymInt offset"
@@ -38,7 +38,7 @@ def _read_back(op: str, device: torch.device, **named: Tensor) -> list[list[int]
             refuse_stale(op, device, name)
     if hidden:
         refuse_capture(op, device, "this route takes seeds as host integers, and reading them back would sync")
-    fetched = iter(torch.stack(hidden).tolist() if len(hidden) > 1 else [each.tolist() for each in hidden])
+    fetched = (each.tolist() for each in download(hidden))
     return [tensor.tolist() if tensor.is_cpu else next(fetched) for tensor in named.values()]
 
 

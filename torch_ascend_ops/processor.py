@@ -49,5 +49,4 @@ class SeededSampler:
         tokens = sample_from_logits(scores, self.seeds, width - self.prompt_length, *self.settings)
         if not scores.is_cpu:
             tokens = checked_tokens(OP, tokens)
-        chosen = torch.arange(scores.shape[-1], device=scores.device) == tokens[:, None]
-        return torch.where(chosen, 0.0, -math.inf).to(scores.dtype)
+        return torch.full_like(scores, -math.inf).scatter_(1, tokens[:, None], 0.0)  # `where` fails on a 310B

@@ -42,6 +42,19 @@ def upload(op: str, name: str, tensor: Tensor, device: torch.device) -> Tensor:
     return pinned.to(device, non_blocking=True)
 
 
+def download(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Small tensors of one device, with one sync for all. On an NPU each `cpu()` would cost two."""
+    if not tensors or tensors[0].device.type not in ("npu", "cuda"):
+        return [each.cpu() for each in tensors]
+    device = tensors[0].device
+    copies = [
+        torch.empty(each.shape, dtype=each.dtype, device=CPU, pin_memory=True).copy_(each, non_blocking=True)
+        for each in tensors
+    ]
+    torch.get_device_module(device).current_stream(device).synchronize()
+    return copies
+
+
 def int64_on(values: Sequence[int], device: torch.device) -> Tensor:
     if len(values) == 1:  # unlike torch.tensor, this does not sync, and a graph can capture it
         return torch.full((1,), values[0], dtype=torch.int64, device=device)

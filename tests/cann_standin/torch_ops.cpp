@@ -21,6 +21,8 @@ Work complex(T real, T imaginary, T out) {
   };
 }
 
+int64_t floor_divide(int64_t a, int64_t b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+
 Work clamp(T out, T self, S low, S high) {
   return map(out, FUNCTION(a < b ? b : a > c ? c : a), {self, low ? Operand(low) : self, high ? Operand(high) : self});
 }
@@ -69,8 +71,12 @@ UNARY(Frac, a - std::trunc(a))
 OP(aclnnBitwiseNot, self->dtype == kBool ? map(out, FUNCTION(!a), {self}) : map(out, FUNCTION(~int64_t(a)), {self}), T self, T out)
 OP(aclnnRsubs, SCALED(b - c * a)(out), T self, S other, S alpha, T out)
 OP(aclnnMaximum, BINARY(a != a || a > b ? a : b)(out), T self, T other, T out)
+OP(aclnnFloorDivides, BINARY(floor_divide(a, b))(out), T self, S other, T out)
+OP(aclnnFloorDivide, BINARY(floor_divide(a, b))(out), T self, T other, T out)
+OP(aclnnRemainderTensorScalar, BINARY(a - floor_divide(a, b) * b)(out), T self, S other, T out)
 OP(aclnnClamp, clamp(out, self, low, high), T self, S low, S high, T out)
 OP(aclnnClampMin, clamp(out, self, low, nullptr), T self, S low, T out)
+OP(aclnnInplaceClampMax, clamp(self, self, nullptr, high), T self, S high)
 OP(aclnnClampMax, clamp(out, self, nullptr, high), T self, S high, T out)
 OP(aclnnComplex, complex(real, imaginary, out), T real, T imaginary, T out)
 MARKED_OP(aclnnAddcmul, ai_cpu::addcmul(out), map(out, FUNCTION(a + b * c * d), {self, x, y, value}), T self, T x, T y, S value, T out)
@@ -92,7 +98,7 @@ OP(aclnnArgMax, reduction(self, {dim}, out, place_of_largest), T self, int64_t d
 OP(aclnnMaxDim, both(reduction(self, {dim}, values, largest), reduction(self, {dim}, indices, place_of_largest)),
    T self, int64_t dim, bool, T values, T indices)
 OP(aclnnSoftmax, by_line(self, dim, out, softmax), T self, int64_t dim, T out)
-MARKED_OP(aclnnCumsum, ai_cpu::cumsum(out), by_line(self, dim, out, running_sums), T self, int64_t dim, int, T out)
+MARKED_OP(aclnnCumsum, ai_cpu::cumsum(out), both(copy(out, self), by_line(out, dim, out, running_sums)), T self, int64_t dim, int, T out)
 SORTING_OP(aclnnSort, ai_cpu::sort(self, dim), except_on_310b(sorted(self, dim, descending, stable, values, indices)),
            T self, bool stable, int64_t dim, bool descending, T values, T indices)
 SORTING_OP(aclnnTopk, ai_cpu::topk(self, dim), sorted(self, dim, top, false, values, indices),

@@ -24,9 +24,9 @@ from machine import (
     only_if,
 )
 from oracle import ROUND
+from torch_ascend_ops.backends import cann, npu_fill
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.backends import cann, npu_fill
 
 op = torch.ops.ascend.stateless_exponential_
 

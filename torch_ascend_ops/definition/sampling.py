@@ -9,9 +9,9 @@ from .tickets import INVALID_TICKET, LAST_TOKEN, NO_TICKET, is_large, scores_of,
 
 MASS_BITS = 38
 HALVING_TEMPERATURE = 2.0**100
-_LOWEST_EXPONENT = -87.0
-_LOG2_E, _LN2_HIGH, _LN2_EXCESS = map(float.fromhex, ("0x1.715476p+0", "0x1.63p-1", "0x1.bd0106p-13"))
-_EXP_SERIES = (
+LOWEST_EXPONENT = -87.0
+LOG2_E, LN2_HIGH, LN2_EXCESS = map(float.fromhex, ("0x1.715476p+0", "0x1.63p-1", "0x1.bd0106p-13"))
+EXP_SERIES = (
     *map(float.fromhex, ("0x1.6d117cp-10", "0x1.120be2p-7", "0x1.555518p-5", "0x1.5554dcp-3")),
     0.5,
     1.0,
@@ -47,12 +47,12 @@ def exp_exactly(exponents: Tensor) -> Tensor:
 
     The last bit of torch.exp depends on the device and the instruction set. That of a float32 sum or product does not.
     """
-    kept = exponents >= _LOWEST_EXPONENT
-    x = torch.where(kept, exponents, _LOWEST_EXPONENT)
-    n = (x * _LOG2_E).add_(1.5 * 2**23).sub_(1.5 * 2**23)  # rounds to an integer
-    rest = (x - n * _LN2_HIGH).add_(n * _LN2_EXCESS)
-    series = (rest * _EXP_SERIES[0]).add_(_EXP_SERIES[1])
-    for coefficient in _EXP_SERIES[2:]:
+    kept = exponents >= LOWEST_EXPONENT
+    x = torch.where(kept, exponents, LOWEST_EXPONENT)
+    n = (x * LOG2_E).add_(1.5 * 2**23).sub_(1.5 * 2**23)  # rounds to an integer
+    rest = (x - n * LN2_HIGH).add_(n * LN2_EXCESS)
+    series = (rest * EXP_SERIES[0]).add_(EXP_SERIES[1])
+    for coefficient in EXP_SERIES[2:]:
         series.mul_(rest).add_(coefficient)
     power = n.add_(127).mul_(2**23).int().view(torch.float32)
     return torch.where(kept, series.mul_(power), 0.0)

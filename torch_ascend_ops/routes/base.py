@@ -88,6 +88,9 @@ class Route:
         """Whether it is meant for the job. Its proof then shows whether it works."""
         raise NotImplementedError
 
+    def choose_helpers(self, op: str, job: Job, device: torch.device) -> None:
+        """Before its proof, so that a warning about a route that it builds on names the user's call."""
+
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         """Fills `out` with the draw, or with the part of it that `shard` names."""
         if not self.takes_device_keys:

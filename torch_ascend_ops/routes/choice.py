@@ -11,10 +11,11 @@ from ..chips import A2_ARCH, A5_ARCHES
 from ..errors import AscendError, InvalidArgumentError, RouteWarning
 from ..settings import Setting
 from ..transfers import CPU, is_npu, refuse_capture
-from .ascend import cann
+from .ascend import cann, torch_ops
 from .ascend.a2 import A2Fill
 from .ascend.a5 import DeviceKeyFill, HostKeyFill
-from .base import Job, Route
+from .ascend.sampler import NpuSampler
+from .base import Job, Kind, Route
 from .cpu import NativeCpu
 from .host import Host
 from .plain import PlainTorch
@@ -57,7 +58,7 @@ def launches_aclnn(tensor: torch.Tensor) -> bool:
     return not tensor.is_cpu and is_npu(tensor.device) and is_native()
 
 
-_chosen: dict[tuple[Job, torch.device, str | Route], Route] = {}
+_chosen: dict[tuple[Job, torch.device, str | Route, bool], Route] = {}
 _faults: dict[tuple[Route, Job, torch.device], str | None] = {}
 _warned: set[str] = set()
 _choosing = threading.RLock()
@@ -65,7 +66,7 @@ _choosing = threading.RLock()
 
 def route_for(op: str, job: Job, device: torch.device) -> Route:
     """The best route that gives the CPU's answers on `device`. The first call proves it."""
-    key = job, device, _backend.get()
+    key = job, device, _backend.get(), is_npu(device) and torch_ops.compiles_ops()
     if key not in _chosen:
         with _choosing:
             _chosen[key] = _choose(op, job, device)
@@ -74,6 +75,7 @@ def route_for(op: str, job: Job, device: torch.device) -> Route:
 
 NATIVE_CPU, PLAIN_TORCH, HOST = NativeCpu(route_for), PlainTorch(route_for), Host(route_for)
 _A2_FILL, _DEVICE_KEY_FILL, _HOST_KEY_FILL = A2Fill(), DeviceKeyFill(), HostKeyFill()
+_NPU_SAMPLER = NpuSampler(route_for)
 
 
 def _native_routes(op: str, job: Job, device: torch.device) -> Iterator[Route | str]:
@@ -89,19 +91,20 @@ def _native_routes(op: str, job: Job, device: torch.device) -> Iterator[Route | 
             yield error.problem
     if arch in A5_ARCHES:
         vendor: list[Route] = [_DEVICE_KEY_FILL, _HOST_KEY_FILL]
+        if job.kind is Kind.FILL and not cann.library_of(_DEVICE_KEY_FILL.name):
+            vendor.reverse()  # with int seeds nothing is lost, so there is nothing to warn of
     else:
         vendor = [_A2_FILL] if arch == A2_ARCH else []
     # TRITON: unless backend() is "no_triton" or Triton is not installed, list it here. It goes after CANN's kernels
     # for Kind.FILL, between the 950's two (before the A2's) for a device key, and first for everything else.
     yield from vendor
+    if vendor and not torch_ops.why_untrusted(op):
+        yield _NPU_SAMPLER
 
 
 def _options(op: str, job: Job, device: torch.device) -> list[Route | str]:
-    listed = [
-        *(_native_routes(op, job, device) if is_native() else ()),
-        PLAIN_TORCH,
-        *([] if device == CPU else [HOST]),
-    ]
+    plain = (is_npu(device) and torch_ops.why_untrusted(op)) or PLAIN_TORCH
+    listed = [*(_native_routes(op, job, device) if is_native() else ()), plain, *([] if device == CPU else [HOST])]
     serving = [each for each in listed if isinstance(each, str) or each.serves(job, device)]
     return sorted(serving, key=lambda each: each is not _backend.get())
 
@@ -118,6 +121,7 @@ def proved_fault(op: str, route: Route, job: Job, device: torch.device) -> str |
     if (route, job, device) not in _faults:
         advice = "its first use checks the device against the CPU. Warm up: make the same call once before capturing"
         refuse_capture(op, device, advice)
+        route.choose_helpers(op, job, device)
         _faults[route, job, device] = fault_of(
             route, NATIVE_CPU if NATIVE_CPU.serves(job, CPU) else PLAIN_TORCH, job, device
         )

@@ -68,6 +68,10 @@ class PlainTorch(Route):
     def filler(self, op: str, device: torch.device) -> Route:
         return self._route_for(op, Job(Kind.FILL_WITH_DEVICE_KEY, EXPONENTIAL.name), device)
 
+    def choose_helpers(self, op: str, job: Job, device: torch.device) -> None:
+        if job.kind not in (*FILLS, Kind.FOLD_IN):
+            self.filler(op, device)
+
     def coarse_noise(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> tuple[Tensor, Tensor]:
         """For each key, the elements of `shard` and the two values that follow the whole fill."""
         filler, total = self.filler(keys[0].op, device), shard.total

@@ -1,17 +1,88 @@
-"""The exponential fill on an A2 or A3, whose kernel writes past its tensor and rounds its rate differently."""
+"""The exponential fill on an A2 or A3, whose kernel has three faults that no other file knows of.
 
-from collections.abc import Sequence
+It writes past its tensor, it rounds its rate differently, and on some numbers of cores it races with itself.
+"""
+
+import ctypes
+import functools
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...definition.box import Shard
 from ...definition.distributions import Draw, exponential_scale
-from ...definition.stream import piece_limit
+from ...definition.stream import LANES, piece_limit
+from ...errors import AclnnCallError
 from ...key import Key
 from .a5 import HostKeyFill
 
-_OVERRUN = 1536  # it stores whole tiles, up to this many elements past the end
+_OVERRUN = 1536  # a tile that starts at or before the end is stored whole, on any number of cores
+_BLOCKS_IN_A_ROW = LANES // 256
+_VECTOR_CORES = 1  # in aclrtDevResLimitType
+
+
+class _Planner:
+    """A thread on which CANN sees a number of cores that is safe.
+
+    The kernel shares the blocks of a row of the stream equally among the cores. Unless their number divides the
+    blocks', the last core runs on into the next row, and races with the first. CANN reads that number as it plans,
+    and keys its cached plans by it. Any thread can change a device's limit at any time, so looking first would not do.
+
+    But a thread that is bound to a stream sees that stream's limit alone. This one is bound to a stream that nobody
+    else knows and that runs nothing. The caller's thread will not serve: torch_npu binds it, and remembers doing so.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._npu = device, torch.get_device_module("npu")
+        self._runtime, self._own_stream = ctypes.CDLL("libascendcl.so"), ctypes.c_void_p()
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        # Not an executor, which refuses work once the main thread has ended.
+        threading.Thread(target=self._serve, name=f"torch_ascend_ops {device}", daemon=True).start()
+
+    def run(self, op: str, launches: Callable[[], None]) -> None:
+        """On the caller's stream. It waits for the launches to be made, not for the device."""
+        stream, done = self._npu.current_stream(self._device), Future[None]()
+
+        def job() -> None:
+            try:
+                self._take_over(op, stream)
+                launches()
+            except BaseException as error:
+                done.set_exception(error)
+            else:
+                done.set_result(None)
+
+        self._jobs.put(job)
+        done.result()
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
+
+    def _take_over(self, op: str, stream: Any) -> None:
+        self._npu.set_device(self._device)
+        self._npu.set_stream(stream)
+        if not self._own_stream:
+            self._call(op, "aclrtCreateStream", ctypes.byref(self._own_stream))
+        allowed = ctypes.c_uint32()
+        self._call(
+            op, "aclrtGetStreamResLimit", ctypes.c_void_p(stream.npu_stream), _VECTOR_CORES, ctypes.byref(allowed)
+        )
+        safe = next((cores for cores in range(allowed.value, 1, -1) if _BLOCKS_IN_A_ROW % cores == 0), 1)
+        self._call(op, "aclrtSetStreamResLimit", self._own_stream, _VECTOR_CORES, safe)
+        self._call(op, "aclrtUseStreamResInCurrentThread", self._own_stream)
+
+    def _call(self, op: str, function: str, *arguments: Any) -> None:
+        if status := getattr(self._runtime, function)(*arguments):
+            raise AclnnCallError(op, f"{function} failed while choosing a safe number of cores", status)
+
+
+_planner = functools.cache(_Planner)
 
 
 class A2Fill(HostKeyFill):
@@ -20,17 +91,25 @@ class A2Fill(HostKeyFill):
 
     def window(self, count: int, like: Tensor, lambd: float, key: Key) -> Tensor:
         # The kernel divides by lambd, where the stream multiplies by its reciprocal. At 1 the two agree.
-        scratch = like.new_empty(count + _OVERRUN, dtype=like.dtype if lambd == 1 else torch.float32)[:count]
-        self.launch(scratch, 1.0, key)
+        (scratch,) = self._rows([key], count, like.dtype if lambd == 1 else torch.float32, like.device)
         return scratch if lambd == 1 else scratch.mul_(-exponential_scale(lambd))
 
     def noise_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
-        rows, columns = len(keys), shard.box.numel
-        if columns != shard.total or columns > piece_limit(torch.float32):
+        if shard.box.numel != shard.total or shard.total > piece_limit(torch.float32):
             return super().noise_rows(keys, shard, device)
-        # Rows are filled in order, so each repairs the overrun of those before it, and the last runs into padding.
-        padded = torch.empty(rows * columns + _OVERRUN, dtype=torch.float32, device=device)
-        noise = padded[: rows * columns].view(rows, columns)
-        for row, key in zip(noise, keys):
-            self.launch(row, 1.0, key.on_host(device))
-        return noise
+        return self._rows([key.on_host(device) for key in keys], shard.total, torch.float32, device)
+
+    def _rows(self, keys: Sequence[Key], count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+        """They are filled in order, so each repairs the overrun of those before it, and the last runs into padding."""
+        rows = torch.empty(len(keys) * count + _OVERRUN, dtype=dtype, device=device)[:-_OVERRUN].view(-1, count)
+        each_row = rows.unbind()
+
+        def launches() -> None:
+            for row, key in zip(each_row, keys):
+                self.launch(row, 1.0, key)
+
+        if count <= LANES:  # there is no next row to race in
+            launches()
+        else:
+            _planner(device).run(keys[0].op, launches)
+        return rows

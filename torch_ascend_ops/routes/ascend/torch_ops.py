@@ -1,0 +1,26 @@
+"""Where torch_npu's own ops must not be tried at all.
+
+An op that fails in torch_npu's worker thread makes it drop later ones silently, so a proof would harm the process.
+"""
+
+import torch
+
+from ...chips import A2_ARCH, A5_ARCHES, find_chip
+from . import cann
+
+
+def compiles_ops() -> bool:
+    """Whether torch_npu uses its legacy operators now. A program can switch at any time."""
+    return not torch.get_device_module("npu").is_jit_compile_false()
+
+
+def why_untrusted(op: str) -> str | None:
+    chip = find_chip(cann.device_name(op))
+    if chip is not None and chip.arch not in (A2_ARCH, *A5_ARCHES):
+        return f"the {chip.family} has no kernel for this, and some of torch_npu's ops round int64 or fail on it"
+    if compiles_ops():
+        return (
+            "under jit_compile=True torch_npu's ops round int64; "
+            "torch.npu.set_compile_mode(jit_compile=False) turns that off"
+        )
+    return None
