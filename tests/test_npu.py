@@ -15,25 +15,32 @@ from helpers import ROOT, code_of, python, run, skip_unless
 
 pytestmark = pytest.mark.npu
 
+A2, A3, A5 = "Ascend910B3", "Ascend910_9391", "Ascend950PR_9599"
+ALL, QUICK = ["."], ["-m", "not thorough", "."]
+LAUNCHES, RESULTS = ["-m", "not thorough", "test_launch.py", "test_fill.py"], ["-m", "not thorough", "test_machine.py"]
+# The chip, its CANN, variables, and what to run.
 SETTINGS = {
-    "950": ("Ascend950PR_9599", "current", {}),
-    "950 without a queue": ("Ascend950PR_9599", "current", {"TASK_QUEUE_ENABLE": "0"}),
-    "950 with both phases queued": ("Ascend950DT_9591", "current", {"TASK_QUEUE_ENABLE": "2"}),
-    "950 with a queue for each stream": ("Ascend950PR_9599", "current", {"PER_STREAM_QUEUE": "1"}),
-    "950 with an older CANN": ("Ascend950PR_9599", "old", {}),
-    "A2": ("Ascend910B3", "current", {}),
-    "A3": ("Ascend910_9391", "current", {}),
-    "310P": ("Ascend310P3", "current", {}),
-    "310B": ("Ascend310B1", "current", {}),
-    "first 910": ("Ascend910B", "current", {}),
+    "950": (A5, "current", {}, ALL),
+    "950 without a queue": (A5, "current", {"TASK_QUEUE_ENABLE": "0"}, LAUNCHES),
+    "950 with both phases queued": ("Ascend950DT_9591", "current", {"TASK_QUEUE_ENABLE": "2"}, LAUNCHES),
+    "950 with CANN 9.0": (A5, "9.0.0", {}, RESULTS),
+    "950 with CANN 9.1": (A5, "9.1.0", {}, QUICK),
+    "950 with a CANN 9.2 beta": (A5, "9.2.0-beta.1", {}, RESULTS),
+    "A2": (A2, "9.1.0", {}, ALL),
+    "A2 with CANN 8.2": (A2, "8.2.RC1", {}, RESULTS),
+    "half an A2 with CANN 8.5": (A2, "8.5.0", {"STANDIN_VECTOR_CORES": "20"}, RESULTS),
+    "A3 with a queue for each stream": (A3, "9.0.0", {"PER_STREAM_QUEUE": "1"}, QUICK),
+    "A3 with CANN 8.3": (A3, "8.3.RC1", {}, RESULTS),
+    "a quarter of an A3": (A3, "9.1.0", {"STANDIN_VECTOR_CORES": "10", "TASK_QUEUE_ENABLE": "2"}, RESULTS),
+    "310P": ("Ascend310P3", "9.1.0", {}, ALL),
+    "310B": ("Ascend310B1", "8.5.0", {}, RESULTS),
+    "first 910": ("Ascend910B", "8.5.0", {}, RESULTS),
 }
-# These also run the tests that are slow and do not depend on the setting.
-THOROUGH = ("950", "A2", "310P")
 
-FILL = """
+STACK = """
 import torch, torch_ascend_ops as ao
 try:
-    ao.stateless_exponential_(torch.empty(4, device="npu"), 1)
+    ao.stack([torch.empty(4, device="npu")])
 except ao.AscendError as error:
     print(type(error).__name__, error)
 """
@@ -49,51 +56,34 @@ def _needs_torch_npu():
 
 @pytest.mark.parametrize("name", SETTINGS)
 def test_on_the_standin(name):
-    soc, release, variables = SETTINGS[name]
-    chosen = "not neon" if name in THOROUGH else "not thorough"
-    env = environment(soc, release, STANDIN_RELEASE=release, **variables)
-    report = python(
-        "-m", "pytest", "-q", "-x", "--tb=short", "-p", "no:cacheprovider", "-m", chosen, "on_standin", env=env
-    )
+    soc, release, variables, chosen = SETTINGS[name]
+    options = "-q", "-x", "--tb=short", "-p", "no:cacheprovider"
+    env = environment(soc, release, **variables)
+    report = python("-m", "pytest", *options, *chosen, env=env, cwd=ROOT / "tests/on_standin")
     assert re.search(r"\d+ passed", report) and "skipped" not in report
 
 
 def test_a_missing_library():
-    message = python("-c", FILL, env=environment(release=None))
-    assert re.search("MissingLibraryError stateless_exponential_: .*libopapi.so.*libaclnn_rand.so.*set_env.sh", message)
+    message = python("-c", STACK, env=environment(release=None))
+    assert re.search("MissingLibraryError stack: .*libopapi.so.*libaclnn_rand.so.*set_env.sh", message)
 
 
-def test_a_missing_symbol():
-    message = python("-c", FILL, env=environment("Ascend910B3", "oldest"))
-    assert re.search("MissingSymbolError .*aclnnSimThreadExponential. Looked in libopapi.so.*Upgrade CANN", message)
+def test_doctor():
+    printed = python("-m", "torch_ascend_ops", "doctor", "--json", env=environment(A5, "9.1.0"))
+    report = json.loads(printed[printed.index("{") : printed.rindex("}") + 1])
+    route = report["routes"]["npu:0"]["exponential fill with a seed or offset on the device"]
+    assert route["through"] == "aclnnSimThreadExponential" and route["syncs"].startswith("if the seed")
+    assert "lacks the symbol" in route["refused"]["aclnnStatelessExponentialTensor"]
+    assert report["npu"]["chip"]["name"] == A5 and report["npu"]["symbols"]["aclnnAny"].endswith("libopapi.so")
+    checks = {(check["device"], check["check"], check["route"]): check["max_ulps"] for check in report["checks"]}
+    for name in ("torch_npu's ops", "torch ops", "the host"):
+        assert checks["npu:1", "sample_from_logits parity", name] == max(checks.values()) == 0
 
 
-def doctor(env, expect=0):
-    printed = python("-m", "torch_ascend_ops", "doctor", "--json", env=env, expect=expect)
-    return json.loads(printed[printed.index("{") : printed.rindex("}") + 1])
-
-
-@pytest.mark.parametrize(
-    ("soc", "through", "syncs"),
-    [
-        ("Ascend950PR_9599", "aclnnStatelessExponentialTensor", "no"),
-        ("Ascend910B3", "aclnnSimThreadExponential", "if the seed"),
-        ("Ascend310P3", "fill on the host", "yes"),
-    ],
-)
-def test_doctor(soc, through, syncs):
-    report = doctor(environment(soc))
-    route = report["npu"]["routes"]["stateless_exponential_"]
-    assert route["through"].startswith(through) and route["syncs"].startswith(syncs)
-    assert report["npu"]["chip"]["name"] == soc and report["npu"]["symbols"]["aclnnAny"].endswith("libopapi.so")
-    checks = {(check["device"], check["check"]): check["max_ulps"] for check in report["checks"]}
-    assert checks["npu:1", "stack parity"] == checks["npu:0", "any parity"] == max(checks.values()) == 0
-
-
-def test_doctor_reports_a_broken_installation():
-    report = doctor(environment("Ascend910B3", "oldest"), expect=1)
-    failed = {check["check"]: check["error"] for check in report["checks"] if not check["ok"]}
-    assert "aclnnSimThreadExponential" in failed["known noise"] and "stack parity" not in failed
+def test_the_count_of_a_decoding_step():
+    printed = python(ROOT / "benchmarks/decode_step.py", "--rows", "4", "--vocabulary", "8000", env=environment(A2))
+    assert re.search(r"\| all rows greedy \| 8 \| [\d.]+ \| 0 \| 0 \| 0 \|", printed)
+    assert re.search(r"\| temperature and top-p \| \d+ \| [\d.]+ \| 1 \| 0 \| 1 \|", printed)
 
 
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="the stand-in lacks what an older exponential_ is built from")

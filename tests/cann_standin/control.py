@@ -69,5 +69,10 @@ def set_soc(name):
     _runtime.standin_set_soc(name.encode())
 
 
+def limit_vector_cores(device, cores):
+    """What torch.npu.set_device_limit does, which a process may call only once."""
+    assert _runtime.aclrtSetDeviceResLimit(device, 1, cores) == 0
+
+
 def leave_stale_cache_key():
     ctypes.CDLL("libnnopbase.so").standin_leave_stale_cache_key()

@@ -1,5 +1,12 @@
+import warnings
+
 import pytest
+import torch
 from cann_standin import control
+
+import torch_ascend_ops as ao
+from torch_ascend_ops.ops.info import OPS
+from torch_ascend_ops.routes import choice
 
 
 @pytest.fixture(autouse=True)
@@ -8,3 +15,23 @@ def _nothing_leaks():
     yield
     control.drain()
     assert (control.get("live_descriptors"), control.get("live_executors")) == before
+
+
+@pytest.fixture(scope="session")
+def proved():
+    """Every route has been chosen, so no proof adds to a test's launches and syncs."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ao.RouteWarning)
+        for job in (job for info in OPS for job in info.jobs):
+            choice.route_for("test", job, torch.device("npu", 0))
+
+
+@pytest.fixture
+def first_use(monkeypatch):
+    """As in a new process. The list collects the warnings about routes."""
+    for name, empty in (("_chosen", {}), ("_faults", {}), ("_warned", set())):
+        monkeypatch.setattr(choice, name, empty)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", ao.RouteWarning)
+        yield caught

@@ -1,17 +1,19 @@
 """What the tests should expect of the chip and the CANN that this process pretends to have."""
 
+import contextlib
 import os
 
 import torch
 
 TENSOR_SEEDS, HOST_SEEDS = "aclnnStatelessExponentialTensor", "aclnnSimThreadExponential"
 
-SOC = os.environ["STANDIN_SOC"]
+SOC, RELEASE = os.environ["STANDIN_SOC"], os.environ["STANDIN_RELEASE"]
 IS_950, IS_A2 = SOC.startswith("Ascend950"), SOC in ("Ascend910B3", "Ascend910_9391")
-if IS_950 and os.environ.get("STANDIN_RELEASE", "current") == "current":
-    OPERATOR = TENSOR_SEEDS
+IS_OLD_CHIP = not IS_950 and not IS_A2
+if IS_950:
+    OPERATOR = {"current": TENSOR_SEEDS, "9.0.0": None}.get(RELEASE, HOST_SEEDS)
 else:
-    OPERATOR = HOST_SEEDS if IS_950 or IS_A2 else None
+    OPERATOR = HOST_SEEDS if IS_A2 and RELEASE not in ("8.2.RC1", "8.3.RC1") else None
 # torch_npu 2.10 builds its own exponential_ from other operators, and has no graphs on the 310P.
 IS_RECENT = torch.__version__ >= "2.13"
 # Neither version has graphs in queue mode 2, on the 310B or on the first 910.
@@ -42,3 +44,13 @@ def captured(function):
 
 def fills(launches):
     return [launch for launch in launches if launch["op"] in (TENSOR_SEEDS, HOST_SEEDS)]
+
+
+@contextlib.contextmanager
+def compile_mode(jit_compile):
+    before = not torch.npu.is_jit_compile_false()
+    torch.npu.set_compile_mode(jit_compile=jit_compile)
+    try:
+        yield
+    finally:
+        torch.npu.set_compile_mode(jit_compile=before)

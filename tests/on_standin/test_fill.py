@@ -1,6 +1,7 @@
 """stateless_exponential_ on each route."""
 
 import gc
+import re
 
 import oracle
 import pytest
@@ -24,9 +25,11 @@ from machine import (
     only_if,
 )
 from oracle import ROUND
-from torch_ascend_ops.backends import cann, npu_fill
 
 import torch_ascend_ops as ao
+from torch_ascend_ops.routes.ascend import cann, fill
+
+pytestmark = pytest.mark.usefixtures("proved")
 
 op = torch.ops.ascend.stateless_exponential_
 
@@ -132,7 +135,7 @@ def test_a_graph_records_nothing_stale_and_never_syncs():
                 op(x, on_device, on_device)
         if OPERATOR:
             return ao.stateless_exponential_(x, 5, 4)
-        with pytest.raises(ao.GraphCaptureError, match="fills on the host"):
+        with pytest.raises(ao.GraphCaptureError, match="computes on the host"):
             ao.stateless_exponential_(x, 5, 4)
         return x.fill_(2)
 
@@ -191,7 +194,7 @@ def test_a_tensor_above_2_gib_is_launched_in_pieces():
     ],
 )
 def test_a_shard_is_filled_through_bounded_windows(monkeypatch, shape, dim, rank, ranks):
-    monkeypatch.setattr(npu_fill, "WINDOW", ROUND)
+    monkeypatch.setattr(fill, "WINDOW", ROUND)
     local = torch.empty(shape, device="npu")
     with shard_of(local, dim, rank, ranks) as sharded:
         torch.npu.reset_peak_memory_stats()
@@ -216,20 +219,20 @@ def test_compiled():
 
 @only_if(OPERATOR == TENSOR_SEEDS)
 @pytest.mark.parametrize("name", ["Ascend350", "Ascend960DT_966B7", "Ascend999"])
-def test_chips_that_torch_npu_does_not_know_yet(name):
+def test_chips_that_torch_npu_does_not_know_yet(first_use, name):
     """It refuses these names when it starts, so the stand-in changes its name afterwards."""
 
     def become(soc):
         control.set_soc(soc)
         cann.chip.cache_clear()
-        npu_fill.operator.cache_clear()
 
     x, original = torch.empty(4, device="npu"), cann.device_name("test")
     become(name)
     try:
         if name == "Ascend999":
-            with pytest.raises(ao.UnsupportedChipError, match="aclrtGetSocName gives 'Ascend999'.*310P.*use_backend"):
-                ao.stateless_exponential_(x, 1)
+            assert_same(ao.stateless_exponential_(x, 1), oracle.noise((4,), 1))
+            (warning,) = first_use
+            assert re.search("aclrtGetSocName gives 'Ascend999'.*310P.*the host instead", str(warning.message))
         else:
             with control.launches() as launches:
                 assert_same(ao.stateless_exponential_(x, 1), oracle.noise((4,), 1))

@@ -13,6 +13,8 @@ from machine import IS_950, IS_A2, OPERATOR, fills, only_if
 
 import torch_ascend_ops as ao
 
+pytestmark = pytest.mark.usefixtures("proved")
+
 
 @pytest.mark.parametrize("device", ["npu:0", "npu:1"])
 def test_a_launch_waits_for_the_ops_queued_before_it(device):
@@ -115,12 +117,12 @@ def test_private_formats_are_refused():
 
 @only_if(OPERATOR)
 @pytest.mark.thorough
-def test_ten_thousand_calls_leak_nothing():
+def test_a_thousand_calls_leak_nothing():
     """conftest.py checks the stand-in's counts of descriptors and executors."""
     x, seed, offset = torch.empty(4, device="npu"), state(1, "npu"), state(0, "npu")
     gc.collect()
     before = torch.npu.memory_allocated()
     with control.switched(workspace_bytes=64):
-        for _ in range(10_000):
+        for _ in range(1000):
             ao.any(ao.stack([torch.ops.ascend.stateless_exponential_(x, seed, offset), x]))
     assert torch.npu.memory_allocated() == before

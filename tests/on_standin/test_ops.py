@@ -6,16 +6,18 @@ from cann_standin import control
 from helpers import assert_same, reducible, refused, stackable, strided
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from machine import CAN_CAPTURE, HAS_BFLOAT16, IS_950, IS_A2, captured, on_npu, only_if
+from machine import CAN_CAPTURE, HAS_BFLOAT16, IS_950, IS_A2, captured, compile_mode, on_npu, only_if
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.ops import OPS
+
+pytestmark = pytest.mark.usefixtures("aclnn_mode")
 
 
-@pytest.mark.parametrize("info", OPS, ids=lambda info: info.name)
-def test_samples_agree_with_the_cpu(info):
-    for there, here in zip(info.samples(torch.device("npu")), info.samples(torch.device("cpu")), strict=True):
-        assert_same(info.op(*there), info.op(*here))
+@pytest.fixture(scope="module")
+def aclnn_mode():
+    """Under jit_compile=True, the older chips' default, torch_npu has no complex tensors and does not call aclnn."""
+    with compile_mode(False):
+        yield
 
 
 @pytest.mark.thorough

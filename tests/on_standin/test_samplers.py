@@ -9,9 +9,20 @@ import torch
 from cann_standin import control
 from fake_world import shard_of
 from helpers import FLOATS, assert_same, refused
-from machine import CAN_CAPTURE, OPERATOR, TENSOR_SEEDS, captured, fills, only_if
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from machine import CAN_CAPTURE, IS_OLD_CHIP, OPERATOR, TENSOR_SEEDS, captured, fills, only_if
 
 import torch_ascend_ops as ao
+from torch_ascend_ops import sharding
+from torch_ascend_ops.definition import sampling
+from torch_ascend_ops.definition.sampler_settings import Settings
+from torch_ascend_ops.ops import samples
+from torch_ascend_ops.routes.ascend import sampler
+from torch_ascend_ops.routes.ascend.filters import filters_of
+from torch_ascend_ops.routes.ascend.weights import kept_weights
+
+pytestmark = pytest.mark.usefixtures("proved")
 
 
 def without_sync_where_possible(seeds_on):
@@ -43,17 +54,144 @@ def test_tokens_are_the_cpus_at_one_launch_a_row(dtype, seeds_on):
 
 
 def test_the_other_functions():
-    x, prompt = torch.rand(3, 50), torch.zeros(3, 4, dtype=torch.int64)
+    x = torch.rand(3, 50)
     there = x.npu()
     for function in (
         lambda x: ao.multinomial(x, 7, 1),
         lambda x: ao.gumbel_softmax(x, 1, hard=True),
         lambda x: ao.gumbel_softmax(x, 1, 4, 0.5),
-        lambda x: ao.SeededSampler([1, 2, 3], 2, 0.7, 5, 0.9)(prompt, x),
     ):
         with without_sync_where_possible("cpu"):
             got = function(there)
         torch.testing.assert_close(got.cpu(), function(x))
+
+
+def tied_rows(rows, columns, levels, seed):
+    """With few levels, most tokens tie. Some are -inf, and zeros have either sign."""
+    generator = torch.Generator().manual_seed(seed)
+    logits = (torch.randn(rows, columns, generator=generator) * levels).round() / levels
+    logits[:, 1:][torch.rand(rows, columns - 1, generator=generator) < seed % 4 / 3.01] = -math.inf
+    return logits
+
+
+def assert_same_weights(logits, here, there):
+    """A token rarely shows a weight's last bit, or one token too many in the nucleus."""
+    device, per_row = torch.device("npu", 0), here.as_tensors(len(logits), logits.device)
+    steps, drawn = filters_of("test", there, logits.shape[1], device), per_row[0] > 0
+    if steps is not None:
+        got = kept_weights(logits.npu(), steps, sampler._constants(device).triangle)[0].cpu() * 2.0**-38
+        want = sampling.kept_weights(logits.float(), *(each if each is None else each[:, None] for each in per_row))
+        lightest = sampling.exp_exactly(torch.tensor(sampling.LOWEST_EXPONENT))
+        assert_same(got[drawn].clamp(min=lightest), want[drawn].clamp(min=lightest))
+
+
+def one_or_one_a_row(values, rows):
+    each = st.sampled_from(values)
+    a_row = st.lists(each, min_size=rows, max_size=rows)
+    return st.tuples(each, st.just("cpu")) | st.tuples(a_row.map(torch.tensor), st.sampled_from(["cpu", "npu"]))
+
+
+@only_if(not IS_OLD_CHIP)
+@pytest.mark.thorough
+@settings(max_examples=250)
+@given(
+    columns=st.sampled_from([1, 2, 126, 127, 300, 300, 1000, 5003]),
+    levels=st.sampled_from([0.3, 1, 4, 1e4]),
+    scale=st.sampled_from([1, 1, 1, 30, 1e-40, 6e37]),
+    dtype=st.sampled_from(FLOATS),
+    seed=st.integers(0, 1000),
+    temperature=one_or_one_a_row([1.0, 0.7, 0.7, 3.0, 0.0], 6),
+    top_k=one_or_one_a_row([50, 7, 2, 1, 0, 299, 10**12], 6),
+    top_p=one_or_one_a_row([0.9, 0.5, 0.05, 1.0, 1 - 2.0**-24, 1e-30], 6),
+)
+def test_logits_give_the_cpus_tokens(columns, levels, scale, dtype, seed, temperature, top_k, top_p):
+    logits = (tied_rows(6, columns, levels, seed) * scale).to(dtype if 1 <= scale <= 30 else torch.float32)
+    logits, temperature = logits.clamp(max=torch.finfo(logits.dtype).max), (temperature[0] * scale, temperature[1])
+    here = [value for value, _ in (temperature, top_k, top_p)]
+    there = [value.npu() if place == "npu" else value for value, place in (temperature, top_k, top_p)]
+    seeds, on_device = range(seed, seed + 6), logits.npu()
+    with control.launches() as launches, control.no_sync():
+        tokens = ao.sample_from_logits(on_device, seeds, seed, *there)
+    assert_same(tokens, ao.sample_from_logits(logits, seeds, seed, *here))
+    assert columns == 1 or not any(launch["ai_cpu"] for launch in launches)
+    assert_same_weights(logits, Settings(*here), Settings(*there))
+
+
+@only_if(not IS_OLD_CHIP)
+@pytest.mark.parametrize("top_k", [None, 3, 40])
+@pytest.mark.parametrize(("top_p", "kept"), [(0.5, 100), (0.5 + 2.0**-24, 101), (0.004, 1), (1.0, 200)])
+def test_top_p_keeps_exactly_the_first_of_equal_tokens(top_k, top_p, kept):
+    """200 tokens tie, whatever top-k says. With these seeds the last that is kept wins, and the next one would."""
+    logits = torch.tensor([-math.inf, 0.0]).repeat(2, 200)
+    noise = {seed: oracle.fine_noise((400,), seed)[1::2] for seed in range(700)}
+    seeds = [
+        next(seed for seed in noise if noise[seed][:first].argmin() == first - 1)
+        for first in (kept, min(kept + 1, 200))
+    ]
+    want = [2 * noise[seed][:kept].argmin().item() + 1 for seed in seeds]
+    assert ao.sample_from_logits(logits.npu(), seeds, 0, 1.0, top_k, top_p).tolist() == want
+
+
+@only_if(not IS_OLD_CHIP)
+@pytest.mark.thorough
+@given(
+    columns=st.sampled_from([1, 8, 127, 1000]),
+    scale=st.sampled_from([1, 1e-42, 1e-20, 65_000, 1e37]),
+    is_wide=st.booleans(),
+    seed=st.integers(0, 1000),
+    data=st.data(),
+)
+def test_weights_give_the_cpus_tokens(columns, scale, is_wide, seed, data):
+    generator = torch.Generator().manual_seed(seed)
+    weights = (torch.rand(5, columns, generator=generator) + 1) * scale
+    if is_wide:
+        weights = 2 ** (torch.rand(5, columns, generator=generator) * 275 - 148)
+    weights[:, 1::3], weights[:, 2::6] = 0.0, -0.0
+    count, there = data.draw(st.integers(1, int((weights[0] > 0).sum()))), weights.npu()
+    with control.launches() as launches, control.no_sync():
+        tokens, several = ao.sample_from_probs(there, range(5), seed), ao.multinomial(there, count, seed)
+    assert_same(tokens, ao.sample_from_probs(weights, range(5), seed))
+    assert_same(several, ao.multinomial(weights, count, seed))
+    assert not any(launch["ai_cpu"] for launch in launches)
+
+
+def test_multinomial_takes_the_first_of_equal_scores():
+    weights = oracle.fine_noise((2, 300), 3) * torch.tensor([[2.0**-20], [2.0**20]])
+    for count in (1, 5):
+        assert ao.multinomial(weights.npu(), count, 3).tolist() == [list(range(count))] * 2
+
+
+@pytest.mark.parametrize("count", [samples.SMALLEST_TOKEN + 1, 128 * 800 - 2, 128 * 800 - 1])
+def test_the_fine_noise_is_the_cpus(count):
+    key = None, samples.SMALLEST_SEED, None, 0
+    noise = torch.ops.ascend._fine_noise(torch.empty(count, device="npu"), *key, *sharding.UNSHARDED)
+    assert_same(noise, oracle.fine_noise((count,), samples.SMALLEST_SEED))
+
+
+def test_a_light_token_wins_where_it_does_on_the_cpu():
+    weights, seed = samples.lightest_winner(), samples.SMALLEST_SEED
+    last = [weights.shape[1] - 1]
+    assert oracle.tokens(weights, [seed], [0]).tolist() == last
+    assert ao.sample_from_probs(weights.npu(), seed, 0).tolist() == last
+    assert ao.sample_from_logits(weights.log().npu(), seed, 0, top_k=2).tolist() == last
+    assert ao.multinomial(weights.npu(), 1, seed).tolist() == [last]
+    assert ao.gumbel_softmax(weights.log().npu(), seed, hard=True).cpu().argmax(-1).tolist() == last
+
+
+@only_if(OPERATOR)
+@pytest.mark.thorough
+def test_what_a_decoding_step_costs():
+    logits, seeds = tied_rows(8, 151_936, 16, 0), torch.arange(8)
+    there, seeds_there = logits.npu(), seeds.npu()
+    for filters, most_launches, most_syncs in (((0.7, 50, 0.95), 77 + 8, OPERATOR != TENSOR_SEEDS), ((0,), 8, 0)):
+        torch.npu.reset_peak_memory_stats()
+        memory, syncs = torch.npu.memory_allocated(), control.get("syncs")
+        with control.launches() as launches:
+            tokens = ao.sample_from_logits(there, seeds_there, seeds_there, *filters)
+        assert len(launches) <= most_launches and control.get("syncs") - syncs <= most_syncs
+        assert torch.npu.max_memory_allocated() - memory <= 5 * logits.nbytes
+        assert not any(launch["ai_cpu"] or launch["op"] == "aclnnSort" for launch in launches)
+        assert_same(tokens, ao.sample_from_logits(logits, seeds, seeds, *filters))
 
 
 def test_a_bad_row_gives_minus_one():
@@ -67,14 +205,10 @@ def test_a_bad_row_gives_minus_one():
     for temperature in (0, 1):
         temperatures, top_p = torch.tensor([temperature] * 4 + [-1, 1]).npu(), torch.tensor([0.5] * 5 + [2]).npu()
         assert ao.sample_from_logits(logits, range(6), 0, temperatures, 1, top_p).tolist() == [1, -1, -1, -1, -1, -1]
-    assert ao.SeededSampler(range(6), 0)(logits, logits).cpu().isnan().all(-1).tolist() == [
-        False,
-        True,
-        True,
-        True,
-        False,
-        False,
-    ]
+        assert ao.sample_from_logits(logits, range(6), positions, temperature).tolist() == [1, -1, -1, -1, 1, -1]
+    for filters in ({"top_k": 2}, {"top_p": 0.5}, {"top_k": 2, "top_p": 0.5}):
+        wide = torch.cat([logits.cpu(), torch.full((6, 30), -math.inf)], 1).npu()
+        assert ao.sample_from_logits(wide, range(6), 0, **filters).tolist() == [1, -1, -1, -1, 1, 1]
     with refused("positions must be from 0"):  # the host can see this one
         ao.sample_from_probs(probs, range(6), -1)
 
