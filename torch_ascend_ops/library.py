@@ -42,7 +42,7 @@ def _define(schema: str) -> tuple[str, Any]:
 def composite(schema: str, shortcut: Callable[[Function], Function] = lambda slow: slow) -> Callable[[Function], Any]:
     """The outer layer: `function(keys, *arguments)` checks metadata and calls kernels. Returns the op.
 
-    `shortcut(function)` is a callable that serves the common calls itself, and hands `function` the rest.
+    `shortcut(function)` serves the common calls itself, and hands `function` the rest.
     """
 
     def register(function: Function) -> Any:

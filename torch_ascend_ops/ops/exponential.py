@@ -5,11 +5,13 @@ from typing import Any, SupportsFloat, SupportsIndex
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ..arguments import IntOrTensor, as_float, as_ints, check_tensor
-from ..definition.distributions import EXPONENTIAL
+from ..definition.distributions import EXPONENTIAL, Draw
 from ..key import Key, as_key
 from ..library import Keys, composite
+from ..routes.shortcuts import in_front_of_exponential_op, is_plain_device_fill, try_exponential
 from . import draw
 from .info import OPS, OpInfo
 
@@ -19,10 +21,12 @@ IN_PLACE, FUNCTIONAL = "stateless_exponential_", "stateless_exponential"
 _KEY_AND_RATE = "Tensor seed, Tensor offset_tensor, SymInt offset=0, float lambd=1.0"
 
 
-@composite(f"{IN_PLACE}(Tensor(a!) self, {_KEY_AND_RATE}) -> Tensor(a!)")
+@composite(f"{IN_PLACE}(Tensor(a!) self, {_KEY_AND_RATE}) -> Tensor(a!)", in_front_of_exponential_op)
 def _in_place(
     keys: Keys, x: Tensor, seed: Tensor, offset_tensor: Tensor, offset: int = 0, lambd: float = 1.0
 ) -> Tensor:
+    if is_plain_device_fill(keys, x, seed, offset_tensor, offset):
+        return draw.fill_on_device(x, Draw(EXPONENTIAL, (lambd,)), Key(IN_PLACE, seed, 0, offset_tensor, offset))
     return draw.fill_checked(keys, x, IN_PLACE, NAME, [lambd], None, [], seed, 0, offset_tensor, offset)
 
 
@@ -47,6 +51,8 @@ def stateless_exponential_(x: Tensor, seed: IntOrTensor, offset: IntOrTensor = 0
 
     Each of the two is an int or an int64 tensor of one element. Step `offset` by `offset_increment(x.numel())`.
     """
+    if not is_dynamo_compiling() and try_exponential(x, seed, offset, lambd):
+        return x
     check_tensor(IN_PLACE, "x", x)
     return draw.fill(x, NAME, [as_float(IN_PLACE, "lambd", lambd)], [], as_key(IN_PLACE, seed, offset))
 
@@ -62,9 +68,10 @@ def stateless_exponential(
 ) -> Tensor:
     """`stateless_exponential_` on a new tensor. By default it is where a tensor seed or offset is."""
     key, rate = as_key(FUNCTIONAL, seed, offset), as_float(FUNCTIONAL, "lambd", lambd)
-    return draw.fill(
-        draw.new_result(NAME, as_ints(FUNCTIONAL, "size", size), dtype, device, key), NAME, [rate], [], key
-    )
+    x = draw.new_result(NAME, as_ints(FUNCTIONAL, "size", size), dtype, device, key)
+    if not is_dynamo_compiling() and try_exponential(x, seed, offset, lambd):
+        return x
+    return draw.fill(x, NAME, [rate], [], key)
 
 
 def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
