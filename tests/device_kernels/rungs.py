@@ -86,7 +86,7 @@ def _once(folder, name, build):
 def _folder():
     """Triton's caches go here too, since they do not know that our tools have changed."""
     tools = sorted(path for name in ("emulator", "toolchain") for path in (HERE / name).glob("*.*") if path.is_file())
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in tools)).hexdigest()[:12]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in (*tools, HERE / "rungs.py"))).hexdigest()[:12]
     return HERE.parents[1] / "build" / f"device-kernels-{digest}"
 
 

@@ -37,7 +37,7 @@ SAME_VIEW = ("memref.cast", "memref.collapse_shape", "memref.expand_shape", "hiv
 
 
 def element_accesses(text):
-    """What handles a vector element by element: a scalar load or store whose index varies, or a routine that says so."""
+    """What handles a vector element by element: a load or store whose index varies, or a routine that says so."""
     found, constants = re.findall(r"call @\w+_by_scalar", text), set()
     for line in text.splitlines():
         if "func.func" in line:

@@ -39,7 +39,7 @@ def _count(chosen: tl.tensor) -> tl.tensor:
 def _measure(
     logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
     top: tl.tensor, temperature: tl.tensor, pivot: tl.tensor, by_mass: tl.constexpr,
-) -> tuple:  # fmt: skip
+) -> tuple[tl.tensor, ...]:  # fmt: skip
     """The count or mass of the logits at or above `pivot`, the key of their least, and that of the next below."""
     amount, least, below = tl.zeros((), tl.int64), _key_of(top), _key_of(tl.full((), -INFINITY, tl.float32))
     for part in range((columns + PART - 1) // PART):
@@ -72,7 +72,7 @@ def _search(
     logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
     top: tl.tensor, temperature: tl.tensor, floor: tl.tensor,
     low: tl.tensor, from_low: tl.tensor, target: tl.tensor, by_mass: tl.constexpr,
-) -> tuple:  # fmt: skip
+) -> tuple[tl.tensor, ...]:  # fmt: skip
     """The largest logit from which on the tokens amount to `target`; that amount; and the amount above it.
 
     From the key `low` on, they amount to `from_low`, which is enough.
@@ -113,7 +113,7 @@ def _place_of_tie(logits: tl.tensor, columns: tl.tensor, value: tl.tensor, wante
 def cut(
     logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
     top: tl.tensor, temperature: tl.tensor, floor: tl.tensor, top_k: tl.tensor, top_p: tl.tensor,
-) -> tuple:  # fmt: skip
+) -> tuple[tl.tensor, ...]:  # fmt: skip
     """The lowest logit that stays, and the last token that stays with it. `floor` is the highest of the parts'."""
     edge, last = tl.full((), -INFINITY, tl.float32), columns
     if (top_k > 0) & (top_k < columns):

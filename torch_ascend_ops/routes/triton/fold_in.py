@@ -15,7 +15,7 @@ _PAIRS = tl.constexpr(256)
 
 
 @triton.jit
-def _operand(first: tl.tensor, step: tl.tensor, count: tl.tensor) -> tuple:
+def _operand(first: tl.tensor, step: tl.tensor, count: tl.tensor) -> tuple[tl.tensor, ...]:
     """The halves of `count` values. `step` is 1 for neighbours, and 0 for one value that is broadcast."""
     if step > 0:
         places = tl.arange(0, 2 * _PAIRS)

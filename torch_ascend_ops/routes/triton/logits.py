@@ -34,7 +34,7 @@ _FEWEST_SHORTLISTED = 20_000  # in a shorter row of 16-bit logits, the scratch w
 
 
 @triton.jit
-def _join_parts(facts: tl.tensor, parts: tl.tensor) -> tuple:
+def _join_parts(facts: tl.tensor, parts: tl.tensor) -> tuple[tl.tensor, ...]:
     """A row's top, the first token that has it, and the highest floor."""
     top, token = tl.full((), -INFINITY, tl.float32), tl.zeros((), tl.int64)
     floor = top

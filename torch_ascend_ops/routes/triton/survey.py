@@ -17,14 +17,14 @@ TOP, PLACE_OF_TOP, UPPER_FLOOR, FLOOR, FACTS = (tl.constexpr(index) for index in
 
 
 @triton.jit
-def _read(first: tl.tensor, count: tl.tensor, start: tl.tensor) -> tuple:
+def _read(first: tl.tensor, count: tl.tensor, start: tl.tensor) -> tuple[tl.tensor, ...]:
     logits = load_tile(first + start, count - start, -INFINITY, TILE)
     places = (tl.cast(start, tl.int32) + tl.arange(0, TILE)).to(tl.float32)
     return tl.where(logits < INFINITY, logits, INFINITY), places
 
 
 @triton.jit
-def _order(held: tl.tensor, held_places: tl.tensor, new: tl.tensor, new_places: tl.tensor) -> tuple:
+def _order(held: tl.tensor, held_places: tl.tensor, new: tl.tensor, new_places: tl.tensor) -> tuple[tl.tensor, ...]:
     """The larger of each lane, then the smaller. Of equals, the one that is held stays."""
     wins = new > held
     larger_places, smaller_places = tl.where(wins, new_places, held_places), tl.where(wins, held_places, new_places)

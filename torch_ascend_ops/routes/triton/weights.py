@@ -31,7 +31,7 @@ def weights_of(logits: tl.tensor, top: tl.tensor, temperature: tl.tensor) -> tl.
 
 
 @triton.jit
-def _split(values: tl.tensor) -> tuple:
+def _split(values: tl.tensor) -> tuple[tl.tensor, ...]:
     """The sum of the whole parts, and the fractions times 2^13."""
     whole = values.to(tl.int32).to(tl.float32)
     return tl.sum(whole, 0).to(tl.int32).to(tl.int64), (values - whole) * 2.0**13

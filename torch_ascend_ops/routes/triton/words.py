@@ -18,12 +18,14 @@ def _high_product(word: tl.tensor, factor: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def halves(value: tl.tensor) -> tuple:
+def halves(value: tl.tensor) -> tuple[tl.tensor, ...]:
     return value.to(tl.int32), (value >> 32).to(tl.int32)
 
 
 @triton.jit
-def _round(c0: tl.tensor, c1: tl.tensor, c2: tl.tensor, c3: tl.tensor, k0: tl.tensor, k1: tl.tensor) -> tuple:
+def _round(
+    c0: tl.tensor, c1: tl.tensor, c2: tl.tensor, c3: tl.tensor, k0: tl.tensor, k1: tl.tensor
+) -> tuple[tl.tensor, ...]:
     return (
         _high_product(c2, 0xCD9E8D57) ^ (c1 ^ k0),
         c2 * (0xCD9E8D57 - 2**32),
@@ -35,7 +37,9 @@ def _round(c0: tl.tensor, c1: tl.tensor, c2: tl.tensor, c3: tl.tensor, k0: tl.te
 
 
 @triton.jit
-def philox(c0: tl.tensor, c1: tl.tensor, c2: tl.tensor, c3: tl.tensor, k0: tl.tensor, k1: tl.tensor) -> tuple:
+def philox(
+    c0: tl.tensor, c1: tl.tensor, c2: tl.tensor, c3: tl.tensor, k0: tl.tensor, k1: tl.tensor
+) -> tuple[tl.tensor, ...]:
     """Each argument is an int32 scalar or vector. Scalars cost no vector work until a round mixes them in."""
     for _ in tl.static_range(2):
         c0, c1, c2, c3, k0, k1 = _round(c0, c1, c2, c3, k0, k1)
@@ -60,7 +64,7 @@ def _pick(row: tl.tensor, w0: tl.tensor, w1: tl.tensor, w2: tl.tensor, w3: tl.te
 
 
 @triton.jit
-def block_words(seed: tl.tensor, block: tl.tensor, lanes: tl.tensor) -> tuple:
+def block_words(seed: tl.tensor, block: tl.tensor, lanes: tl.tensor) -> tuple[tl.tensor, ...]:
     """The words of `lanes` in all four rows of a round."""
     c0, c1 = halves(block)
     k0, k1 = halves(seed)
@@ -75,7 +79,7 @@ def words_in_row(seed: tl.tensor, first_block: tl.tensor, start: tl.tensor, plac
 
 
 @triton.jit
-def divide(numbers: tl.tensor, divisor: tl.tensor) -> tuple:
+def divide(numbers: tl.tensor, divisor: tl.tensor) -> tuple[tl.tensor, ...]:
     """Quotients below 2^20 and their remainders, for numbers of at least 0. An A2 divides only floats in vectors."""
     quotients = (numbers.to(tl.float32) / divisor.to(tl.float32)).to(tl.int32)
     rests = numbers - quotients * divisor
