@@ -21,7 +21,8 @@ install ascend_old triton-ascend==3.2.0 ascendnpu-ir==1.2.0 pybind11==3.1.0
 
 run_rung() {
   local log=build/device-kernels-$1.log
-  if .venv/bin/python tests/device_kernels/rungs.py "$1" .venv/bin/python -m pytest -q tests/device_kernels >"$log" 2>&1; then
+  local tests=(.venv/bin/python -m pytest -q -rfE -p no:cacheprovider tests/device_kernels)
+  if .venv/bin/python tests/device_kernels/rungs.py "$1" "${tests[@]}" >"$log" 2>&1; then
     echo "$1: $(tail -n 1 "$log")"
   else
     cat "$log"

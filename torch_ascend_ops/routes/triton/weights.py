@@ -27,7 +27,9 @@ def _exp_exactly(exponents: tl.tensor) -> tl.tensor:
 @triton.jit
 def weights_of(logits: tl.tensor, top: tl.tensor, temperature: tl.tensor) -> tl.tensor:
     half = tl.where(temperature >= 2.0**100, 0.5, 1.0)
-    return _exp_exactly(tl.div_rn(logits * half - top * half, temperature * half))
+    # A 950's division flushes denormals. Scaling both sides is exact wherever the weight is not 0.
+    lift = tl.where(temperature < 2.0**-100, 2.0**64, 1.0)
+    return _exp_exactly(tl.div_rn((logits * half - top * half) * lift, temperature * half * lift))
 
 
 @triton.jit
