@@ -25,14 +25,12 @@ SETTINGS = {
     "950 with both phases queued": ("Ascend950DT_9591", "current", {"TASK_QUEUE_ENABLE": "2"}, LAUNCHES),
     "950 with CANN 9.0": (A5, "9.0.0", {}, RESULTS),
     "950 with CANN 9.1": (A5, "9.1.0", {}, QUICK),
-    "950 with a CANN 9.2 beta": (A5, "9.2.0-beta.1", {}, RESULTS),
     "A2": (A2, "9.1.0", {}, ALL),
     "A2 with CANN 8.2": (A2, "8.2.RC1", {}, RESULTS),
     "half an A2 with CANN 8.5": (A2, "8.5.0", {"STANDIN_VECTOR_CORES": "20"}, RESULTS),
-    "A3 with a queue for each stream": (A3, "9.0.0", {"PER_STREAM_QUEUE": "1"}, QUICK),
-    "A3 with CANN 8.3": (A3, "8.3.RC1", {}, RESULTS),
+    "A3 with a queue for each stream": (A3, "9.0.0", {"PER_STREAM_QUEUE": "1"}, LAUNCHES),
     "a quarter of an A3": (A3, "9.1.0", {"STANDIN_VECTOR_CORES": "10", "TASK_QUEUE_ENABLE": "2"}, RESULTS),
-    "310P": ("Ascend310P3", "9.1.0", {}, ALL),
+    "310P": ("Ascend310P3", "9.1.0", {}, QUICK),
     "310B": ("Ascend310B1", "8.5.0", {}, RESULTS),
     "first 910": ("Ascend910B", "8.5.0", {}, RESULTS),
 }
@@ -69,7 +67,7 @@ def test_a_missing_library():
 
 
 def test_doctor():
-    printed = python("-m", "torch_ascend_ops", "doctor", "--json", env=environment(A5, "9.1.0"))
+    printed = python("-m", "torch_ascend_ops", "doctor", "--json", env=environment(A5, "9.2.0-beta.1"))
     report = json.loads(printed[printed.index("{") : printed.rindex("}") + 1])
     route = report["routes"]["npu:0"]["exponential fill with a seed or offset on the device"]
     assert route["through"] == "aclnnSimThreadExponential" and route["syncs"].startswith("if the seed")

@@ -161,7 +161,8 @@ int aclrtMemcpy(void* to, size_t, const void* from, size_t bytes, int) {
 }
 int aclrtMemcpyAsync(void* to, size_t, const void* from, size_t bytes, int, void* stream) {
   standin::add("async_copies", 1);
-  standin::submit(stream, [=] { memmove(to, from, bytes); });
+  const standin::Work copy = [=] { memmove(to, from, bytes); };
+  standin::get("idle_kernels") ? copy() : standin::submit(stream, copy);  // a copy is no kernel
   return 0;
 }
 

@@ -20,6 +20,7 @@ from machine import (
     OPERATOR,
     TENSOR_SEEDS,
     captured,
+    compile_mode,
     fills,
     on_npu,
     only_if,
@@ -139,7 +140,8 @@ def test_a_graph_records_nothing_stale_and_never_syncs():
             ao.stateless_exponential_(x, 5, 4)
         return x.fill_(2)
 
-    captured(attempts)[0].replay()
+    with compile_mode(False):  # no graph can hold a legacy operator
+        captured(attempts)[0].replay()
     assert_same(x, oracle.noise((9,), 5, 4) if OPERATOR else torch.full((9,), 2.0))
 
 

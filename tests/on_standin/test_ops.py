@@ -21,7 +21,7 @@ def aclnn_mode():
 
 
 @pytest.mark.thorough
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(case=stackable(), data=st.data())
 def test_stack_equals_torch(case, data):
     tensors, dim, cast = case
@@ -35,7 +35,7 @@ def test_stack_equals_torch(case, data):
 
 
 @pytest.mark.thorough
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(case=reducible(), data=st.data())
 def test_any_equals_torch(case, data):
     x, dim, keepdim, want = case

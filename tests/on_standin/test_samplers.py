@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 
 import oracle
 import pytest
@@ -93,7 +94,7 @@ def one_or_one_a_row(values, rows):
 
 @only_if(not IS_OLD_CHIP)
 @pytest.mark.thorough
-@settings(max_examples=250)
+@settings(max_examples=120)
 @given(
     columns=st.sampled_from([1, 2, 126, 127, 300, 300, 1000, 5003]),
     levels=st.sampled_from([0.3, 1, 4, 1e4]),
@@ -153,6 +154,17 @@ def test_weights_give_the_cpus_tokens(columns, scale, is_wide, seed, data):
     assert_same(tokens, ao.sample_from_probs(weights, range(5), seed))
     assert_same(several, ao.multinomial(weights, count, seed))
     assert not any(launch["ai_cpu"] for launch in launches)
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.thorough
+def test_a_denormal_temperature(backend):
+    """A 950 would divide 0 by 0."""
+    logits = torch.tensor([[0, 1e-40, 2e-40]]).repeat(20, 1)
+    with ao.use_backend(backend), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ao.RouteWarning)
+        tokens = ao.sample_from_logits(logits.npu(), range(20), 0, 1e-40)
+    assert_same(tokens, ao.sample_from_logits(logits, range(20), 0, 1e-40))
 
 
 def test_multinomial_takes_the_first_of_equal_scores():

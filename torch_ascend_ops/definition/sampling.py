@@ -60,13 +60,19 @@ def exp_exactly(exponents: Tensor) -> Tensor:
 
 def halving_for(temperature: Tensor) -> Tensor:
     """Halving is exact, and keeps logits' differences from overflowing where the temperature would bring them back."""
-    return torch.where(temperature >= HALVING_TEMPERATURE, 0.5, torch.ones_like(temperature))
+    return (temperature >= HALVING_TEMPERATURE).to(temperature.dtype) * -0.5 + 1  # `where` fails on a 310B
+
+
+def lifting_for(temperature: Tensor) -> Tensor:
+    """A factor for both sides of the division. It changes no weight, but a 950 divides as if denormals were 0."""
+    return torch.where(temperature < 2.0**-100, 2.0**64, torch.ones_like(temperature))
 
 
 def kept_weights(logits: Tensor, temperature: Tensor, top_k: Tensor | None, top_p: Tensor | None) -> Tensor:
     """The weights of float32 logits, with 0 for the tokens that top-k and then top-p remove. Settings are [B, 1]."""
-    half = halving_for(temperature)
-    weights = exp_exactly((logits * half - logits.amax(-1, keepdim=True) * half) / (temperature * half))
+    half, lift = halving_for(temperature), lifting_for(temperature)
+    differences = logits * half - logits.amax(-1, keepdim=True) * half
+    weights = exp_exactly(differences.mul_(lift).div_(temperature * half * lift))
     if top_k is None and top_p is None:
         return weights
     # Of equal logits the earlier ranks higher, as in argmax.

@@ -6,11 +6,8 @@ import torch
 from torch import Tensor
 
 from ...definition.sampler_settings import SETTINGS, Settings
-from ...definition.sampling import HALVING_TEMPERATURE, MASS_BITS
+from ...definition.sampling import MASS_BITS, halving_for, lifting_for
 from ...transfers import CPU, refuse_stale, upload
-
-# A 950 divides as if denormals were 0. Above this temperature no weight notices, and below it both sides are lifted.
-_LOW_TEMPERATURE = 2.0**-100
 
 
 class Filters(NamedTuple):
@@ -50,12 +47,12 @@ def filters_of(op: str, settings: Settings, vocabulary: int, device: torch.devic
             return torch.full((1, 1), values.item(), dtype=values.dtype, device=device)
         return upload(op, "a setting", values, device)
 
-    greedy, ones = temperature == 0, torch.ones_like(temperature)
+    greedy = temperature == 0
     if temperature.is_cpu:  # a greedy row must not make the others pay for a sort
         top_k = torch.where(greedy, 1, top_k) if top_k.is_cpu and len(top_k) > 1 and top_k.any() else top_k
         top_p = torch.where(greedy, 1.0, top_p) if top_p.is_cpu and len(top_p) > 1 else top_p
-    half = ones.masked_fill(temperature >= HALVING_TEMPERATURE, 0.5)
-    lift = ones.masked_fill((temperature < _LOW_TEMPERATURE) & ~greedy, 2.0**64)
+    temperature = temperature.masked_fill(greedy, 1)
+    half, lift = halving_for(temperature), lifting_for(temperature)
     last_place = torch.where((top_k > 0) & (top_k < vocabulary), top_k, vocabulary) - 1
     most_kept = int(last_place.max()) + 1 if last_place.is_cpu else vocabulary
     last_places = placed(last_place, most_kept - 1)
