@@ -17,7 +17,7 @@ pytestmark = pytest.mark.npu
 
 A2, A3, A5 = "Ascend910B3", "Ascend910_9391", "Ascend950PR_9599"
 ALL, QUICK = ["."], ["-m", "not thorough", "."]
-LAUNCHES, RESULTS = ["-m", "not thorough", "test_launch.py", "test_fill.py"], ["-m", "not thorough", "test_machine.py"]
+LAUNCHES, RESULTS = ["-m", "not thorough", "test_launch.py"], ["-m", "not thorough", "test_machine.py"]
 # The chip, its CANN, variables, and what to run.
 SETTINGS = {
     "950": (A5, "current", {}, ALL),
@@ -28,7 +28,7 @@ SETTINGS = {
     "A2": (A2, "9.1.0", {}, ALL),
     "A2 with CANN 8.2": (A2, "8.2.RC1", {}, RESULTS),
     "half an A2 with CANN 8.5": (A2, "8.5.0", {"STANDIN_VECTOR_CORES": "20"}, RESULTS),
-    "A3 with a queue for each stream": (A3, "9.0.0", {"PER_STREAM_QUEUE": "1"}, LAUNCHES),
+    "A3 with a queue for each stream": (A3, "9.0.0", {"PER_STREAM_QUEUE": "1"}, [*LAUNCHES, "test_cores.py"]),
     "a quarter of an A3": (A3, "9.1.0", {"STANDIN_VECTOR_CORES": "10", "TASK_QUEUE_ENABLE": "2"}, RESULTS),
     "310P": ("Ascend310P3", "9.1.0", {}, QUICK),
     "310B": ("Ascend310B1", "8.5.0", {}, RESULTS),
@@ -67,7 +67,7 @@ def test_a_missing_library():
 
 
 def test_doctor():
-    printed = python("-m", "torch_ascend_ops", "doctor", "--json", env=environment(A5, "9.2.0-beta.1"))
+    printed = python("-m", "torch_ascend_ops", "doctor", "--json", "--no-timings", env=environment(A5, "9.2.0-beta.1"))
     report = json.loads(printed[printed.index("{") : printed.rindex("}") + 1])
     route = report["routes"]["npu:0"]["exponential fill with a seed or offset on the device"]
     assert route["through"] == "aclnnSimThreadExponential" and route["syncs"].startswith("if the seed")

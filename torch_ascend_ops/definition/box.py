@@ -46,8 +46,9 @@ class Box(NamedTuple):
         """For an int, or for a tensor of them."""
         index = self.first
         for size, stride in zip(self.sizes[:0:-1], self.strides[:0:-1]):
-            index = index + local % size * stride
-            local = local // size
+            outer = local // size
+            index = index + (local - outer * size) * stride  # torch_npu's % gives a spurious warning
+            local = outer
         return index + local * self.strides[0]
 
     def count_before(self, index: int) -> int:

@@ -11,12 +11,7 @@ MASS_BITS = 38
 HALVING_TEMPERATURE = 2.0**100
 LOWEST_EXPONENT = -87.0
 LOG2_E, LN2_HIGH, LN2_EXCESS = map(float.fromhex, ("0x1.715476p+0", "0x1.63p-1", "0x1.bd0106p-13"))
-EXP_SERIES = (
-    *map(float.fromhex, ("0x1.6d117cp-10", "0x1.120be2p-7", "0x1.555518p-5", "0x1.5554dcp-3")),
-    0.5,
-    1.0,
-    1.0,
-)
+EXP_SERIES = (*map(float.fromhex, ("0x1.6d117cp-10", "0x1.120be2p-7", "0x1.555518p-5", "0x1.5554dcp-3")), 0.5, 1.0, 1.0)
 
 
 def are_valid(weights: Tensor) -> Tensor:

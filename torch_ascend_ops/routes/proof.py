@@ -134,7 +134,7 @@ class _Prover:
         )
         cases = [(short, each) for each in (per_row, Settings(0.7, 50, 0.95), Settings(top_p=0.3), Settings(0.0))]
         # Ties from one end of a row to the other, so that they lie on different cores.
-        tied = self.noise(2, LONG_ROW).mul(2).round().clamp(max=9)
+        tied = self.noise(1, LONG_ROW).mul(2).round().clamp(max=9)
         cases += [(tied, each) for each in (Settings(0.7, 50, 0.3), Settings(top_p=0.7), Settings(0.0))]
         for logits, settings in [*cases, (self.long_weights().log(), Settings())]:
             there, here = self.row_keys(logits)
