@@ -135,7 +135,7 @@ class _Prover:
         got = self.route.tokens_of_probs(OP, self.route.probs_tickets(weights.to(self.device), there, *place))
         yield Trial("a shard's tokens", got, tokens_of(self.cpu.probs_tickets(weights, here, *place)))
 
-    def short_logits(self) -> list[tuple[Tensor, Settings]]:
+    def logits_and_settings(self) -> list[tuple[Tensor, Settings]]:
         short = self.noise(12, 300)
         short[:4], short[4], short[5, ::2] = short[:4].round().clamp(max=2), 0, -math.inf
         short[4, ::3], short[9, 7], short[10, 299], short[11] = -0.0, math.nan, math.inf, -math.inf
@@ -146,13 +146,16 @@ class _Prover:
             short.new_tensor([0, 0, 0, 0.5, 1, 0.2, 0, 0.01, 0, 0, 0, 0]),
         )
         numbers = Settings(0.7, 50, 0.95), Settings(top_p=0.3), Settings(min_p=0.1), Settings(0.0)
-        return [(short, each) for each in (per_row, *numbers)]
+        # Ties from one end of a row to the other, so that they lie on different cores.
+        tied = self.noise(1, LONG_ROW).mul(2).round().clamp(max=9)
+        for_tied = Settings(0.7, 50, 0.3), Settings(top_p=0.7), Settings(0.0)
+        return [*((short, each) for each in (per_row, *numbers)), *((tied, each) for each in for_tied)]
 
     def settings_there(self, settings: Settings) -> Settings:
         return settings.mapped(lambda setting, values: values.to(self.device))
 
     def logits(self) -> Iterator[Trial]:
-        for logits, settings in [*self.short_logits(), (self.long_weights().log(), Settings())]:
+        for logits, settings in [*self.logits_and_settings(), (self.long_weights().log(), Settings())]:
             there, here = self.row_keys(logits)
             got = self.route.sample_logits(logits.to(self.device), there, self.settings_there(settings))
             yield Trial(
@@ -160,7 +163,7 @@ class _Prover:
             )
 
     def kept(self) -> Iterator[Trial]:
-        for logits, settings in self.short_logits():
+        for logits, settings in self.logits_and_settings():
             got = self.route.kept_tokens(OP, logits.to(self.device), self.settings_there(settings))
             want = self.cpu.kept_tokens(OP, logits, settings)
             good = tokens_of(want.mass) >= 0
