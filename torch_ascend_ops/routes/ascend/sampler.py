@@ -79,7 +79,7 @@ def _ranks(weights: Tensor, noise: Tensor) -> Tensor:
 
 class NpuSampler(PlainTorch):
     name = "torch_npu's ops"
-    cost = "it takes a launch for each row and about 70 more"
+    cost = "it takes a launch for each row and up to 150 more"
 
     def serves(self, job: Job, device: torch.device) -> bool:
         return job.kind in (Kind.PROBS, Kind.LOGITS, Kind.TOP_TOKENS, Kind.FINE_NOISE)

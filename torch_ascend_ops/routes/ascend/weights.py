@@ -58,6 +58,7 @@ def _nucleus(
     logits: Tensor, ranked: Tensor, weights: Tensor, filters: Filters, triangle: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The cut and its weight, which of `ranked` lie above it, and which of `logits` equal it and are kept."""
+    assert filters.top_p is not None
     running = _running_masses(weights, triangle, logits.shape[1])
     total = running[:, -1:]
     if filters.most_kept is not None:
