@@ -15,7 +15,7 @@ from ..definition.stream import piece_limit
 from ..definition.tickets import INVALID_TICKET
 from ..key import Key, RowKeys
 from ..transfers import upload
-from .base import Chooser, Job, Kind, Route
+from .base import FILLS, Chooser, Job, Kind, Route
 from .slabs import standard_floats
 
 _WITHOUT_FLOAT64 = ("npu", "mps", "xpu")  # on some or all of their models
