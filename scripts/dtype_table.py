@@ -1,15 +1,21 @@
-"""Prints the table of op, chip and dtype for docs/api.md."""
+"""Prints the table of function, chip and dtype for docs/api.md."""
 
 import itertools
 
 from torch_ascend_ops.chips import CHIPS
 from torch_ascend_ops.ops.info import OPS
 
-print("| Op | Chips | Dtypes |\n|---|---|---|")
-for info in OPS:
+functions: dict[tuple[str, str], list[str]] = {}
+for info in sorted((each for each in OPS if not each.variant), key=lambda each: each.name):
     for dtypes, chips in itertools.groupby(CHIPS, info.dtypes):
         ordered = sorted(
             dtypes, key=lambda dtype: (dtype.is_complex, dtype.is_floating_point, dtype.itemsize, str(dtype))
         )
+        families = [chip.family for chip in chips]
+        where = "All" if len(families) == len(CHIPS) else ", ".join(families)
         names = ", ".join(str(dtype).removeprefix("torch.") for dtype in ordered)
-        print(f"| `{info.name}` | {', '.join(chip.family for chip in chips)} | {names} |")
+        functions.setdefault((where, names), []).append(f"`{info.name}`")
+
+print("| Function | Chips | Dtypes |\n|---|---|---|")
+for (where, names), sharing in functions.items():
+    print(f"| {', '.join(sharing)} | {where} | {names} |")

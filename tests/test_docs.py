@@ -7,7 +7,7 @@ from helpers import ROOT, code_of, python
 
 import torch_ascend_ops as ao
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # test_npu.py runs the blocks of these, on the stand-in.
 NEED_AN_NPU = ("ascend.md",)
 
