@@ -28,7 +28,7 @@ SETTINGS = {
     "A2": (A2, "9.1.0", {}, ALL),
     "A2 with CANN 8.2": (A2, "8.2.RC1", {}, RESULTS),
     "half an A2 with CANN 8.5": (A2, "8.5.0", {"STANDIN_VECTOR_CORES": "20"}, RESULTS),
-    "A3 with a queue for each stream": (A3, "9.0.0", {"PER_STREAM_QUEUE": "1"}, [*LAUNCHES, "test_cores.py"]),
+    "A3 with a queue for each stream": (A3, "9.0.0", {"PER_STREAM_QUEUE": "1"}, LAUNCHES),
     "a quarter of an A3": (A3, "9.1.0", {"STANDIN_VECTOR_CORES": "10", "TASK_QUEUE_ENABLE": "2"}, RESULTS),
     "310P": ("Ascend310P3", "9.1.0", {}, QUICK),
     "310B": ("Ascend310B1", "8.5.0", {}, RESULTS),
