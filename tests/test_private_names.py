@@ -26,6 +26,8 @@ def test_no_other_module_has_one():
 
 @pytest.mark.parametrize("name", _torch.NAMES)
 def test_this_torch_has_it(name):
+    if name == "_C._remove_obj_from_tls" and torch.__version__ < "2.13":
+        pytest.skip("an older torch can only overwrite what it holds")
     assert operator.attrgetter(name)(torch) is not None
 
 

@@ -6,6 +6,7 @@ A name that torch has dropped never breaks the import. What needs it takes a slo
 import ctypes
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn
@@ -99,13 +100,17 @@ def leave_for_backward(name: str, value: object) -> None:
         return
     if value is None and _unstash is not None:
         _unstash(name)
-    else:
-        _stash(name, value)
+        return
+    box = [value]
+    references = sys.getrefcount(box)
+    _stash(name, box)
+    if sys.getrefcount(box) == references:  # torch 2.7 gives up a reference later, without taking one now
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(box))
 
 
 def left_for_backward(name: str) -> Any:
     """What the thread that called `backward` left. None outside a backward pass."""
-    return _stashed(name) if _stash is not None and _backward_id() != -1 and _is_stashed(name) else None
+    return _stashed(name)[0] if _stash is not None and _backward_id() != -1 and _is_stashed(name) else None
 
 
 _recomputed_ops = _find("utils.checkpoint.SAC_IGNORED_OPS")
