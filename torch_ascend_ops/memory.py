@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from .errors import InvalidArgumentError
@@ -51,50 +52,56 @@ def overlaps_itself(tensor: Tensor) -> bool:
     return count > _span(shape, strides) or _cells(shape, strides).bit_count() < count
 
 
-class Region(NamedTuple):
+class _Region(NamedTuple):
     """The bytes of a view. Only a kernel, or an eager call, can know them."""
 
     address: int
     shape: Sequence[int]
-    strides: Sequence[int]  # in bytes
+    strides: Sequence[int]  # in elements
     itemsize: int
 
     @classmethod
-    def of(cls, tensor: Tensor) -> "Region":
-        size = tensor.itemsize
-        address = tensor.untyped_storage().data_ptr() + int(tensor.storage_offset()) * size
-        return cls(address, tensor.shape, [stride * size for stride in tensor.stride()], size)
-
-    def resized(self, shape: Sequence[int]) -> "Region":
-        return self._replace(shape=[math.prod(shape)], strides=[self.itemsize])
+    def of(cls, tensor: Tensor) -> "_Region":
+        address = tensor.untyped_storage().data_ptr() + int(tensor.storage_offset()) * tensor.itemsize
+        return cls(address, tensor.shape, tensor.stride(), tensor.itemsize)
 
     @property
     def end(self) -> int:
-        return self.address + _span(self.shape, self.strides) - 1 + self.itemsize
+        return self.address + _span(self.shape, self.strides) * self.itemsize
 
-    def meets(self, other: "Region") -> bool:
-        if 0 in self.shape or 0 in other.shape or self.end <= other.address or other.end <= self.address:
-            return False
-        # Views can interleave and still not meet, as two columns do.
-        origin, cell = (
-            min(self.address, other.address),
-            math.gcd(self.itemsize, other.itemsize, self.address - other.address),
-        )
-        first, second = (
-            _cells([*each.shape, each.itemsize // cell], [*(stride // cell for stride in each.strides), 1])
-            << (each.address - origin) // cell
-            for each in (self, other)
-        )
-        return bool(first & second)
+    def is_near(self, other: "_Region") -> bool:
+        return 0 not in (*self.shape, *other.shape) and other.address < self.end and self.address < other.end
+
+
+def may_meet(first: Tensor, second: Tensor) -> bool:
+    return _Region.of(first).is_near(_Region.of(second))
 
 
 def check_apart(op: str, out: Tensor, inputs: Sequence[Tensor], shape: Sequence[int] | None = None) -> None:
     """With `shape`, for `out` as it will be once it is resized."""
     storage = out.untyped_storage()
     begin, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+    written = _Region.of(out) if shape is None else _Region.of(out)._replace(shape=[math.prod(shape)], strides=[1])
+    near = {}
     for i, tensor in enumerate(inputs):
         theirs = tensor.untyped_storage()
-        if theirs.data_ptr() < end and begin < theirs.data_ptr() + theirs.nbytes():
-            written = Region.of(out) if shape is None else Region.of(out).resized(shape)
-            if written.meets(Region.of(tensor)):
-                raise InvalidArgumentError(op, f"out must not overlap an input, but it shares memory with input {i}")
+        shares_storage = theirs.data_ptr() < end and begin < theirs.data_ptr() + theirs.nbytes()
+        if shares_storage and written.is_near(region := _Region.of(tensor)):
+            near[i] = region
+    if not near:
+        return
+    # Views can interleave and still not meet, as two columns do. Mark out's cells, and look for them in each input.
+    regions = [written, *near.values()]
+    origin = min(each.address for each in regions)
+    cell = math.gcd(*(each.itemsize for each in regions), *(each.address - origin for each in regions))
+    marks = torch.zeros((max(each.end for each in regions) - origin) // cell, dtype=torch.bool, device="cpu")
+
+    def cells_of(region: _Region) -> Tensor:
+        width = region.itemsize // cell
+        strides = [stride * width for stride in region.strides]
+        return marks.as_strided((*region.shape, width), (*strides, 1), (region.address - origin) // cell)
+
+    cells_of(written).fill_(True)
+    for i, region in near.items():
+        if cells_of(region).any():
+            raise InvalidArgumentError(op, f"out must not overlap an input, but it shares memory with input {i}")

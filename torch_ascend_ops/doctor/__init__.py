@@ -2,6 +2,7 @@
 
 import platform
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -62,9 +63,10 @@ def examine(timed: bool = True) -> Report:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RouteWarning)  # the report says the same
         routes = {
-            str(device): {str(job): _route(job, device) for info in OPS for job in info.jobs} for device in devices
+            str(device): {str(job): _route(job, device) for info in OPS for job in info.jobs}
+            for device in first_of_a_kind
         }
-        checks = [result for device in devices for result in check(device)]
+        checks = [result for device in devices for result in check(device, device in first_of_a_kind)]
         timings = [row for device in first_of_a_kind for row in measure(device)] if timed else []
     return {
         "versions": {
@@ -98,14 +100,21 @@ def as_text(report: Report) -> str:
     lines = list(_lines({name: report[name] for name in ("versions", "cpu_kernel", "backend", "target", "npu")}, ""))
     lines.append("routes:")
     for device, routes in report["routes"].items():
+        jobs_by_text: dict[str, list[str]] = {}
         for job, route in routes.items():
-            limits = "" if device == "cpu" else f"; syncs: {route['syncs']}; in a graph: {route['capturable']}"
-            lines.append(f"  {device:<6} {job}: {route['through']}{limits}")
-            lines += [f"           not {name}: {fault}" for name, fault in route["refused"].items()]
+            limits = "" if device == "cpu" else f" (syncs: {route['syncs']}; in a graph: {route['capturable']})"
+            refusals = "".join(f"; not {name}: {fault}" for name, fault in route["refused"].items())
+            jobs_by_text.setdefault(route["through"] + limits + refusals, []).append(job)
+        for text, jobs in jobs_by_text.items():
+            served = "everything" if len(jobs) == len(routes) else "; ".join(jobs)
+            lines += [
+                f"  {device:<6} {text}",
+                textwrap.fill(served, 120, initial_indent=" " * 11, subsequent_indent=" " * 11),
+            ]
     lines.append("checks:")
     for row in report["checks"]:
         verdict, detail = "ok" if row["ok"] else "FAILED", row["error"] or f"largest difference {row['max_ulps']} ulps"
-        lines.append(f"  {row['device']:<6} {row['check']:<32} {row['route']:<32} {verdict:<7} {detail}")
+        lines.append(f"  {row['device']:<6} {row['check']:<37} {row['route']:<32} {verdict:<7} {detail}")
     if report["timings"]:
         lines.append(f"microseconds for {' x '.join(map(str, TIMED_SHAPE))} float32, ours and torch's own:")
     for row in report["timings"]:

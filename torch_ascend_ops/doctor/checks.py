@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import torch_ascend_ops as package
+
 from .. import fold_in, sample_from_probs, stateless_exponential, target, use_backend
 from ..definition.distributions import EXPONENTIAL
 from ..ops.info import OPS, OpInfo
@@ -36,6 +38,15 @@ def _known_noise(device: torch.device) -> Pairs:
                 case["numel"], case["seed"], case["offset"], case["lambd"], dtype=dtype, device=device
             )
             yield noise.cpu()[list(map(int, case["values"]))], torch.tensor(list(case["values"].values()), dtype=dtype)
+
+
+def _known_draws(device: torch.device) -> Pairs:
+    for case in _vectors("draws"):
+        if "within" not in case and case["numel"] <= 1001:
+            drawn = getattr(package, case["function"])(
+                case["numel"], case["seed"], *case["parameters"], device=device
+            ).cpu()
+            yield drawn[list(map(int, case["values"]))], torch.tensor(list(case["values"].values()), dtype=drawn.dtype)
 
 
 def _known_seeds_and_tokens(device: torch.device) -> Pairs:
@@ -85,10 +96,12 @@ def route_name(info: OpInfo, route: Route | None, device: torch.device) -> str:
     return route.name if route else str(info.operator) if device.type == "npu" else "torch's own op"
 
 
-def check(device: torch.device) -> Iterator[Report]:
+def check(device: torch.device, thoroughly: bool) -> Iterator[Report]:
+    """A machine's other cards get only the known answers, so that its report can still be pasted."""
     yield _run_check(device, "known noise", "as chosen", _known_noise(device), EXPONENTIAL.device_ulps)
     yield _run_check(device, "known seeds and tokens", "as chosen", _known_seeds_and_tokens(device), 0)
-    for info in OPS:
+    yield _run_check(device, "known draws", "as chosen", _known_draws(device), 0)
+    for info in OPS if thoroughly else ():
         for route in working_routes(info, device):
             if device != CPU or route is not PLAIN_TORCH:  # which gave the expected values
                 name, pairs = route_name(info, route, device), _parity(info, device, route)

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from ..arguments import as_traced, is_many, shown
-from ..definition.bounds import check_probability
 from ..definition.distributions import BERNOULLI, BERNOULLI_OF_TENSOR
 from ..errors import InvalidArgumentError
 from ..library import kernel
 from ..transfers import upload
+from .contract import check_memory
+from .draw import check_probabilities
 from .family import Family
 from .seeds import Seed, Sizes
 
@@ -35,8 +36,8 @@ class _OfTensor(Family):
     lambda op, p, device: p.new_empty(p.shape, device=device),
 )
 def _probabilities_on(op: str, p: Tensor, device: torch.device) -> Tensor:
-    for end in p.aminmax() if p.numel() else ():
-        check_probability(op, end.item())
+    check_memory(op, "p", p)
+    check_probabilities(op, p)
     return upload(op, "p", p, device)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .. import _torch, checks, sharding
 from ..arguments import floats_tensor, is_symbolic, shown
+from ..definition.bounds import check_probability
 from ..definition.distributions import BERNOULLI_OF_TENSOR, DISTRIBUTIONS, Distribution, Draw, Words
 from ..definition.stream import DTYPES
 from ..errors import InvalidArgumentError
@@ -15,7 +16,7 @@ from ..formats import check_format
 from ..key import KEY_SCHEMA, Key
 from ..layout import PLACE_SCHEMA, UNSHARDED, Layout
 from ..library import Keys, batch_first, composite, is_eager, kernel, returns_nothing, sample_of
-from ..memory import Region
+from ..memory import may_meet
 from ..routes.base import FILLS, Job
 from ..routes.choice import route_for
 from ..transfers import CPU
@@ -75,6 +76,13 @@ def check_source(x: Tensor, source: Source, layout: Layout = UNSHARDED, name: st
         layout.check_block(op, x.shape, int(key.is_per_row))
 
 
+def check_probabilities(op: str, p: Tensor) -> None:
+    """On the CPU."""
+    distinct = p[tuple(slice(None if stride else 1) for stride in p.stride())]
+    for end in distinct.aminmax() if p.numel() else ():
+        check_probability(op, end.item())
+
+
 def _seen_operand(op: str, distribution: Distribution, operand: Tensor | None, x: Tensor) -> Tensor | None:
     name = "p" if distribution is BERNOULLI_OF_TENSOR else "x"
     if (operand is not None) != (distribution.words is Words.OPERAND):
@@ -85,10 +93,9 @@ def _seen_operand(op: str, distribution: Distribution, operand: Tensor | None, x
     if operand.shape != x.shape or operand.device != x.device:
         raise InvalidArgumentError(op, f"{name} must have shape {list(x.shape)} on {x.device}, got {shown(operand)}")
     check_memory(op, name, operand)
-    if name == "p" and operand.is_cpu and operand.numel():
-        for end in operand.aminmax():
-            DISTRIBUTIONS["bernoulli"].prepare(op, x.dtype, end.item())
-    return operand.clone() if Region.of(operand).meets(Region.of(x)) else operand
+    if name == "p" and operand.is_cpu:
+        check_probabilities(op, operand)
+    return operand.clone() if may_meet(operand, x) else operand
 
 
 def fill_on_device(x: Tensor, name: str, parameters: Sequence[float], key: Key) -> Tensor:
