@@ -17,6 +17,7 @@ from .errors import (
     RouteWarning,
     UnsupportedChipError,
 )
+from .generate import generate
 from .ops import released as _released  # noqa: F401
 from .ops.any import any as any
 from .ops.exponential import stateless_exponential, stateless_exponential_
@@ -47,6 +48,7 @@ __all__ = [
     "checks",
     "filter_logits",
     "fold_in",
+    "generate",
     "gumbel_softmax",
     "multinomial",
     "offset_increment",
