@@ -124,6 +124,10 @@ def test_the_prompts_length_is_found():
     check(load("t5"), [5], **inputs_of("t5", slice(1)), decoder_input_ids=torch.tensor([[0, 644, 3]]))
 
 
+def test_whisper_with_no_options_of_its_own():
+    check(load("whisper"), [5], input_features=torch.zeros(1, 80, 3000), temperature=0.9, max_new_tokens=3)
+
+
 def test_other_forms_of_the_arguments_and_torchs_generator():
     model, state = load("gpt2"), torch.get_rng_state()
     want = ao.generate(model, PROMPT, seeds=[5], top_k=0, max_new_tokens=3)
