@@ -59,8 +59,7 @@ class SeededSampler:
                 OP, f"prompt_length must be at most the width of input_ids, {width}, got {self.prompt_length}"
             )
         tokens = tokens_or_raise(OP, scores, self.seeds, width - self.prompt_length, self.settings)
-        chosen = torch.arange(scores.shape[-1], device=scores.device) == tokens[:, None]
-        return torch.where(chosen, 0.0, -math.inf).to(scores.dtype)
+        return torch.full_like(scores, -math.inf).scatter_(1, tokens[:, None], 0.0)  # `where` fails on a 310B
 
     def _misuse_by_caller(self) -> str | None:
         """transformers tells a processor nothing about the call, so this reads the variables of its `generate`."""

@@ -15,7 +15,7 @@ from ..definition.stream import piece_limit
 from ..definition.tickets import INVALID_TICKET
 from ..key import Key, RowKeys
 from ..transfers import upload
-from .base import Chooser, Job, Kind, Route
+from .base import FILLS, Chooser, Job, Kind, Route
 from .slabs import standard_floats
 
 _WITHOUT_FLOAT64 = ("npu", "mps", "xpu")  # on some or all of their models
@@ -71,6 +71,10 @@ class PlainTorch(Route):
 
     def filler(self, op: str, device: torch.device) -> Route:
         return self._route_for(op, Job(Kind.FILL_WITH_DEVICE_KEY, EXPONENTIAL.name), device)
+
+    def choose_helpers(self, op: str, job: Job, device: torch.device) -> None:
+        if job.kind not in (*FILLS, Kind.FOLD_IN):
+            self.filler(op, device)
 
     def coarse_noise(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> tuple[Tensor, Tensor]:
         """For each key, the elements of `shard` and the two values that follow the whole fill."""
