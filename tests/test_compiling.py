@@ -43,7 +43,7 @@ CALLS = {
 
 def test_every_function_is_here():
     functions = {name for name in [*ao.__all__, "any"] if not name.endswith(("Error", "Warning"))}
-    assert functions - set(CALLS) == {"checks", "target", "use_backend"}
+    assert functions - set(CALLS) == {"checks", "generate", "target", "use_backend", "use_portable_random"}
 
 
 @pytest.mark.parametrize("fullgraph", [False, True])
