@@ -1,30 +1,30 @@
 #!/usr/bin/env bash
-# Builds one wheel, and runs the tests on it under each supported torch. Needs Linux and micromamba.
+# Builds one wheel, and runs the tests on it under other versions of torch. Needs Linux, and 8 GB of disk for PyPI's
+# CUDA builds. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-
-create() { micromamba create --quiet --yes --prefix "$work/$1" --channel conda-forge python=3.11 pip "${@:2}"; }
+options=("$@")
 
 # check TORCH [TORCH_NPU]
 check() {
   local prefix="$work/$1" selected="not neon and not npu"
+  "${PYTHON:-python3}" -m venv "$prefix"
   "$prefix/bin/pip" install --quiet "torch==$1" "$(echo "$work"/dist/*.whl)[test]"
   if [ $# = 2 ]; then
     "$prefix/bin/pip" install --quiet --no-deps --target "$prefix/torch_npu_for_tests" "torch_npu==$2"
+    cp tests/cann_standin/beside_cuda.py "$prefix/torch_npu_for_tests/sitecustomize.py"
     selected="not neon"
   fi
   echo "== torch $1, torch_npu ${2:-not tested}"
-  CI=true "$prefix/bin/pytest" --quiet --numprocesses 2 --dist worksteal -m "$selected"
+  CI=true "$prefix/bin/pytest" --quiet --numprocesses 2 --dist worksteal -m "$selected" "${options[@]}"
   rm -rf "$prefix"
 }
 
-create 2.13.0
-"$work/2.13.0/bin/pip" install --quiet build
-"$work/2.13.0/bin/python" -m build --outdir "$work/dist" . >"$work/build.log"
-check 2.13.0 2.13.0
-create 2.10.0 'pytorch=2.10.0=cpu*'
-check 2.10.0 2.10.0
-create 2.14.1
-check 2.14.1
+"${PYTHON:-python3}" -m venv "$work/builder"
+"$work/builder/bin/pip" install --quiet build
+"$work/builder/bin/python" -m build --outdir "$work/dist" . >"$work/build.log"
+check 2.7.1 2.7.1.post11
+check 2.15.0 2.15.0.post1
+check 2.16.0
