@@ -34,6 +34,7 @@ from .ops.randperm import stateless_randperm
 from .ops.stack import stack
 from .ops.trunc_normal import stateless_trunc_normal, stateless_trunc_normal_
 from .ops.uniform import stateless_uniform, stateless_uniform_
+from .portable_random import use_portable_random
 from .processor import SeededSampler
 from .routes.choice import use_backend
 
@@ -77,4 +78,5 @@ __all__ = [
     "target",
     "token_logprobs",
     "use_backend",
+    "use_portable_random",
 ]

@@ -6,8 +6,8 @@ A name that torch has dropped never breaks the import. What needs it takes a slo
 import ctypes
 import functools
 import operator
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 import torch
@@ -150,3 +150,48 @@ def constant_when_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 def unknown_int(fake: Any) -> torch.SymInt:
     """For an op's fake. The public `new_dynamic_size` is not negative, and breaks the graph by default."""
     return fake.fake_mode.shape_env.create_unbacked_symint()
+
+
+_op_names, _all_keys_after = _needed("_C._dispatch_get_all_op_names"), _needed("_C._dispatch_keyset_full_after")
+destroy_library: Callable[[torch.library.Library], None] = _needed("library.Library._destroy")
+
+
+def all_ops() -> Iterator[Any]:
+    """Every overload that the dispatcher has now."""
+    for full_name in _op_names():
+        namespace, _, name = full_name.partition("::")
+        packet, _, overload = name.partition(".")
+        op = getattr(getattr(getattr(torch.ops, namespace), packet, None), overload or "default", None)
+        if hasattr(op, "_schema"):  # a name may have kernels and no schema yet
+            yield op
+
+
+def arguments_of(op: Any) -> list[torch.Argument]:
+    return op._schema.arguments
+
+
+def keys_after(keys: Keys, name: str) -> Keys:
+    return keys & _all_keys_after(getattr(_key, name))
+
+
+def cpu_keys() -> Keys:
+    """With these, `redispatch` goes straight to an op's CPU kernel."""
+    return _key_set(_key.CPU)
+
+
+@contextmanager
+def dtensor_hooks(handlers: dict[Any, Any], factory: Callable[..., Tensor]) -> Iterator[None]:
+    """DTensors call `handlers[op](op, args, kwargs)`, and are made by `factory(original, torch_function, ...)`."""
+    from torch.distributed.tensor import DTensor, _api
+
+    table, original = DTensor._op_dispatcher._custom_op_handlers, _api._dtensor_init_helper
+    replaced = {op: table[op] for op in handlers if op in table}
+    table.update(handlers)
+    _api._dtensor_init_helper = functools.partial(factory, original)
+    try:
+        yield
+    finally:
+        _api._dtensor_init_helper = original
+        for op in handlers:
+            del table[op]
+        table.update(replaced)

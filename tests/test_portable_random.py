@@ -1,0 +1,309 @@
+"""use_portable_random. The draws themselves are tested elsewhere: here torch's ops must give them, or raise."""
+
+import math
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+from fake_world import mesh_of
+from helpers import FLOATS, ROOT, assert_same, python, refused, strided
+from hypothesis import given
+from hypothesis import strategies as st
+from portable_cases import arguments_for, portable, seeds_from, tagged_ops
+from test_sharding import torchrun
+from torch.distributed import tensor as dtensor
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
+
+import torch_ascend_ops as ao
+
+SEEDS = seeds_from(0)
+SEED, SHAPE = SEEDS[0], (6, 10)
+X = ao.stateless_uniform(SHAPE, 9, 0.1, 0.9)
+
+
+@pytest.fixture
+def on():
+    with portable():
+        yield
+
+
+def seeded(function, *args, **kwargs):
+    torch.manual_seed(0)
+    return function(*args, **kwargs)
+
+
+def seeds_taken():
+    """How far the CPU's generator has moved since manual_seed(0)."""
+    generator = torch.Generator()
+    generator.set_state(torch.get_rng_state())
+    return SEEDS.index(torch.ops.aten.random_.default.redispatch(CPU, torch.tensor(0), generator=generator).item())
+
+
+CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
+UNIFORM, NORMAL = ao.stateless_uniform(SHAPE, SEED), ao.stateless_normal(SHAPE, SEED)
+INTEGERS = ao.stateless_randint(SHAPE, SEED, 3, 50)
+# Each is a function of a copy of X, and what it must give.
+FILLS = {
+    "rand_like": (torch.rand_like, UNIFORM),
+    "uniform_": (lambda x: x.uniform_(-1, 3), ao.stateless_uniform(SHAPE, SEED, -1, 3)),
+    "randn_like": (lambda x: torch.randn_like(x, dtype=torch.bfloat16), NORMAL.bfloat16()),
+    "normal_": (lambda x: x.normal_(1, 2), ao.stateless_normal(SHAPE, SEED, 1, 2)),
+    "normal of tensors": (lambda x: torch.normal(x, x), NORMAL * X + X),
+    "normal of stds": (lambda x: torch.normal(2.0, x), NORMAL * X + 2),
+    "exponential_": (lambda x: x.exponential_(2), ao.stateless_exponential(SHAPE, SEED, lambd=2)),
+    "bernoulli": (torch.bernoulli, (UNIFORM < X).float()),
+    "bernoulli_": (lambda x: x.bernoulli_(0.3), (UNIFORM < 0.3).float()),
+    "randint_like": (lambda x: torch.randint_like(x, 3, 50), INTEGERS.float()),
+    "random_": (lambda x: x.long().random_(3, 50), INTEGERS),
+    "multinomial": (lambda x: x.multinomial(3), ao.multinomial(X, 3, SEED)),
+    "with replacement": (lambda x: x.double().multinomial(20, True), ao.multinomial(X, 20, SEED, replacement=True)),
+    "dropout": (lambda x: F.dropout(x, 0.3), ao.stateless_dropout(X, SEED, 0.3)),
+    "dropout_": (lambda x: F.dropout(x, 0.3, inplace=True), ao.stateless_dropout(X, SEED, 0.3)),
+    "native_dropout": (lambda x: torch.native_dropout(x, 0.3, True)[1], UNIFORM >= 0.3),
+    "xavier": (torch.nn.init.xavier_normal_, ao.stateless_normal(SHAPE, SEED, 0, math.sqrt(2 / 16))),
+    "float64": (lambda x: x.double().uniform_(1, 1 + 2**-28), 1 + UNIFORM.double() * 2**-28),
+    "normal in float64": (lambda x: x.double().normal_(0, 1e100), NORMAL.double() * 1e100),
+}
+OTHERS = {
+    "rand": (lambda x: torch.rand(SHAPE), UNIFORM),
+    "randn": (lambda x: torch.randn(SHAPE, out=x[:0]), NORMAL),
+    "normal": (lambda x: torch.normal(1, 2, SHAPE), ao.stateless_normal(SHAPE, SEED, 1, 2)),
+    "normal into its mean": (lambda x: torch.normal(x, 2.0, out=x), NORMAL * 2 + X),
+    "randint": (lambda x: torch.randint(3, 50, SHAPE), INTEGERS),
+    "randperm": (lambda x: torch.randperm(50, dtype=torch.float16), ao.stateless_randperm(50, SEED).half()),
+    "all of int64": (lambda x: x.long().random_(-(2**63), None), ao.stateless_randint(SHAPE, SEED, -(2**63), 2**63)),
+    "random_ of bool": (lambda x: x.bool().random_(), ao.stateless_randint(SHAPE, SEED, 0, 2).bool()),
+    "random_ of half": (lambda x: x.half().random_(), ao.stateless_randint(SHAPE, SEED, 0, 2049).half()),
+    "complex": (lambda x: torch.view_as_real(torch.rand(30, dtype=torch.cdouble)).view(SHAPE), UNIFORM.double()),
+    "complex normal": (
+        lambda x: torch.view_as_real(torch.randn(30, dtype=torch.cfloat)).view(SHAPE),
+        ao.stateless_normal(SHAPE, SEED, 0, math.sqrt(0.5)),
+    ),
+    "10 dims": (lambda x: F.dropout(x.view(*[1] * 8, *SHAPE), 0.3).view(SHAPE), ao.stateless_dropout(X, SEED, 0.3)),
+    "p of 10 dims": (lambda x: x.view(*[1] * 8, *SHAPE).bernoulli().view(SHAPE), (UNIFORM < X).float()),
+    "dropout1d": (lambda x: F.dropout1d(x, 0.5), X * 2 * (ao.stateless_uniform((6, 1), SEED) < 0.5)),
+    "vmap": (torch.vmap(torch.rand_like, randomness="different"), UNIFORM),
+    "another thread": (lambda x: ThreadPoolExecutor(1).submit(torch.rand, SHAPE).result(), UNIFORM),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_an_op_gives_our_draw_of_the_generators_next_seed(on, mode):
+    for name, (function, expected) in (FILLS | OTHERS).items():
+        with mode():
+            torch.testing.assert_close(seeded(function, X.clone()), expected, rtol=0, atol=0, msg=name)
+        assert seeds_taken() == 1, name
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_dtensor_gets_its_part_of_the_whole(on, mode, dim):
+    with mesh_of(1, 2) as mesh, mode():
+        place = {"device_mesh": mesh, "placements": [dtensor.Shard(dim)]}
+        factories = {"rand": (lambda x: dtensor.rand(SHAPE, **place), UNIFORM)}
+        factories["randn"] = lambda x: dtensor.randn(SHAPE, requires_grad=True, **place), NORMAL
+        for name, (function, expected) in (FILLS | factories).items():
+            if name not in ("multinomial", "with replacement"):  # they gather, which a fake world cannot
+                got = seeded(function, dtensor.distribute_tensor(X.clone(), src_data_rank=None, **place))
+                torch.testing.assert_close(got.to_local(), expected.chunk(2, dim)[1], rtol=0, atol=0, msg=name)
+        with refused("cauchy_.*not served for DTensors"):
+            dtensor.ones(SHAPE, **place).cauchy_()
+
+
+ON_HOST = "cauchy geometric log_normal poisson binomial _standard_gamma _sample_dirichlet"
+RECURRENT = "lstm gru rnn_tanh rnn_relu"  # test_recurrent_layers_drop_through_us
+DRAW_NOTHING = """_fused_sdp_choice _nested_tensor_softmax_with_shape _cudnn_attention_backward
+_scaled_dot_product_cudnn_attention_backward _scaled_dot_product_efficient_attention_backward"""
+REFUSED = """_cudnn_attention_forward _cudnn_init_dropout_state _cudnn_rnn _efficient_attention_forward
+_fill_mem_eff_dropout_mask _flash_attention_forward _flash_attention_forward_no_dropout_inplace _fused_dropout _lstm_mps
+_scaled_dot_product_attention_math_for_mps _scaled_dot_product_cudnn_attention _scaled_dot_product_efficient_attention
+_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu _triton_scaled_dot_attention miopen_rnn
+_scaled_dot_product_fused_attention_overrideable native_dropout.out rrelu rrelu_with_noise rrelu_with_noise_functional"""
+
+
+def test_every_op_that_torch_tags_is_served_or_raises():
+    """A new op of torch's fails here, until it is served or listed."""
+    listed = [(op, {op.__name__, op.__name__.partition(".")[0].removesuffix("_")}) for op in tagged_ops("aten")]
+    listed = [(op, names) for op, names in listed if names.isdisjoint(f"{DRAW_NOTHING} {RECURRENT}".split())]
+    own = {op: seeded(op, **arguments_for(op, "cpu")) for op, names in listed if names & {*ON_HOST.split()}}
+    assert len(listed) > 100
+    with portable():
+        for op, names in listed:
+            if names & {*REFUSED.split()}:
+                with refused("draws inside its own kernel"):
+                    op(**arguments_for(op, "cpu"))
+                continue
+            result = seeded(op, **arguments_for(op, "cpu"))
+            if op in own:
+                assert_same(result, own[op])
+            else:  # torch's own kernel would take more from the generator, for these 16 values
+                assert seeds_taken() == 1, op
+
+
+def test_a_tagged_op_of_another_library_raises_unless_its_dropout_is_off():
+    with torch.library._scoped_library("vendor", "DEF") as library:
+        library.define("noisy(Tensor x, float dropout_p=0.5) -> Tensor", tags=[torch.Tag.nondeterministic_seeded])
+        library.impl("noisy", lambda x, dropout_p=0.5: x + 1, "CPU")
+        with portable():
+            assert_same(torch.ops.vendor.noisy(X, 0.0), X + 1)
+            with refused("vendor.noisy.*draws inside its own kernel"):
+                torch.ops.vendor.noisy(X)
+
+
+@pytest.mark.parametrize("layer", [torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN])
+def test_recurrent_layers_drop_through_us(on, layer):
+    seeded(layer(10, 8, num_layers=2, dropout=0.5), X)
+    assert seeds_taken() == 1
+
+
+def test_dropout_is_the_same_for_any_strides_and_keeps_them(on):
+    @given(st.data(), st.sampled_from(FLOATS), st.sampled_from([0.1, 0.5, 1.0]))
+    def check(data, dtype, p):
+        x = data.draw(strided((3, 4, 5), dtype)).requires_grad_()
+        got, expected = seeded(F.dropout, x, p), ao.stateless_dropout(x, SEED, p)
+        assert_same(got, expected)
+        assert_same(*(torch.autograd.grad(each, x, x.detach())[0] for each in (got, expected)))
+        assert got.stride() == torch.empty_like(x).stride()
+
+    check()
+
+
+@pytest.mark.parametrize("masking", [{"is_causal": True}, {"attn_mask": torch.ones(6, 6, dtype=torch.bool).tril()}])
+def test_attention(masking):
+    x = X.expand(2, 3, 6, 10)
+    fused = F.scaled_dot_product_attention(x, x, x, **masking)
+    weights = (x @ x.mT * 0.4 + torch.full((6, 6), -torch.inf).triu(1)).softmax(-1)
+    with portable():
+        with torch.autograd.profiler.profile() as profile:
+            assert_same(F.scaled_dot_product_attention(x, x, x, **masking), fused)
+        assert seeds_taken() == 0 and any("flash" in event.name for event in profile.function_events)
+        got = F.scaled_dot_product_attention(x, x, x, dropout_p=0.3, scale=0.4, **masking)
+    torch.testing.assert_close(got, ao.stateless_dropout(weights, SEED, 0.3) @ x)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"use_reentrant": True},
+        {"use_reentrant": False},
+        {
+            "use_reentrant": False,
+            "context_fn": lambda: create_selective_checkpoint_contexts(
+                lambda *args, **kwargs: CheckpointPolicy.PREFER_RECOMPUTE
+            ),
+        },
+    ],
+)
+def test_recomputation_draws_the_same(on, options):
+    layer, gradients = torch.nn.TransformerEncoderLayer(10, 2, 16, dropout=0.3), []
+    for run in (layer, lambda x: checkpoint(layer, x, **options)):
+        x = X.clone().requires_grad_()
+        seeded(run, x).backward(NORMAL)
+        gradients.append(x.grad)
+        assert seeds_taken() == 4
+    assert_same(*gradients)
+
+
+def test_autograd_sees_a_fill(on):
+    x = X.clone().requires_grad_()
+    y = x * 2
+    y[0].uniform_()
+    y.sum().backward()
+    assert x.grad[0].eq(0).all() and x.grad[1:].eq(2).all()
+
+
+def test_an_explicit_generator_gives_the_seed(on):
+    generator = torch.Generator().manual_seed(0)
+    for seed in SEEDS[:2]:
+        assert_same(torch.randn(SHAPE, generator=generator), ao.stateless_normal(SHAPE, seed))
+    assert seeds_taken() == 0
+
+
+def test_what_draws_nothing_takes_no_seed(on):
+    assert torch.randn(3, device="meta").uniform_().is_meta and F.dropout(X.to("meta")).is_meta
+    assert F.dropout(X, training=False) is X and F.dropout(X, 0.0) is X
+    assert_same(F.rrelu(-X, 0.5, 0.5), X / -2)
+    assert seeds_taken() == 0
+
+
+def noisy(x):
+    return F.dropout(x, 0.3) + torch.rand_like(x) + torch.randn(x.shape)
+
+
+NOISY = ao.stateless_dropout(X, SEED, 0.3) + ao.stateless_uniform(SHAPE, SEEDS[1]) + ao.stateless_normal(SHAPE, SEEDS[2])
+
+
+def test_compiled_code_runs_eagerly_though_it_has_a_graph():
+    compiled = torch.compile(noisy, backend=lambda graph, inputs: lambda *inputs: [torch.zeros(SHAPE)], fullgraph=True)
+    assert not compiled(X).any()
+    with portable():
+        assert_same(seeded(compiled, X), NOISY)
+    assert not compiled(X).any()
+
+
+def test_inductors_own_generator_is_refused(on):
+    with torch.compiler.set_stance("default"), refused("inductor"):
+        torch.compile(lambda: torch.rand(()))()
+
+
+@pytest.mark.parametrize("mode", ["real", "fake"])
+def test_a_trace_holds_no_seed(on, mode):
+    torch.manual_seed(5)
+    assert_same(seeded(make_fx(noisy, tracing_mode=mode)(X), X), NOISY)
+
+
+def test_turning_it_off_restores_torch():
+    def state():
+        tables = [torch._C._dispatch_dump_table(op.name()) for op in tagged_ops("aten")]
+        hooks = dict(dtensor.DTensor._op_dispatcher._custom_op_handlers), dtensor._api._dtensor_init_helper
+        return tables, hooks, [seeded(function, X.clone()).tolist() for function, _ in FILLS.values()]
+
+    before = state()
+    with portable():
+        ao.use_portable_random(True)
+        assert all(now != then for now, then in zip(state(), before))
+    ao.use_portable_random(False)
+    assert state() == before
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: ao.use_portable_random("no"), "enabled must be True or False"),
+        (lambda x: x.uniform_(2, 1), "must not be above"),
+        (lambda x: x.double().uniform_(2, 1), "must not be above"),
+        (lambda x: x.double().normal_(0, -1), "std must not be negative"),
+        (lambda x: torch.normal(x, -x, out=x), "std must be real and at least 0"),
+        (lambda x: x.long().normal_(), "must be floating or complex, got torch.int64"),
+        (lambda x: x.cfloat().exponential_(), "must be floating, got torch.complex64"),
+        (lambda x: x.cfloat().random_(), "must be real"),
+        (lambda x: x.random_(2**25), "holds every integer only from -16777216 to 16777216"),
+        (lambda x: x.bool().random_(3), "only from 0 to 1"),
+        (lambda x: torch.randperm(300, dtype=torch.bfloat16), "only from -256 to 256"),
+        (lambda x: torch.dropout_(x, 1.5, True), "p must be from 0 to 1"),
+        (lambda x: F.dropout(x.long()), "must be floating or complex"),
+        (lambda x: torch.multinomial(x, 10, out=x), "out must be int64"),
+        (lambda x: x.to_sparse_csr().normal_(), "must be dense"),
+    ],
+)
+def test_bad_input(on, function, message):
+    x = X.clone()
+    with refused(message, x):
+        function(x)
+
+
+def losses_in(printed):
+    return [[float(loss) for loss in line.split()] for line in re.findall(r"^[a-z ]+:((?: \d\.\d+)+)$", printed, re.M)]
+
+
+def test_the_example_trains_alike_with_checkpointing_and_across_a_resume():
+    plain, checkpointing, resumed = losses_in(python(ROOT / "examples/train.py"))
+    assert plain == checkpointing == resumed and plain[-1] < plain[0] - 0.3
+
+
+def test_the_sharded_example_matches_one_device():
+    sharded, alone = losses_in(torchrun(4, ROOT / "examples/train_sharded.py"))
+    assert sharded == pytest.approx(alone, abs=2e-6) and alone[-1] < alone[0]
