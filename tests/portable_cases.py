@@ -50,4 +50,6 @@ def arguments_for(op, device):
         return {"float": 0.5, "number": 0.5, "int": 1, "bool": True, "str": "BSH", "List[int]": [4, 4]}[kind]
 
     wanted = ("device", "dropout_p", "keep_prob", "training")
-    return {each.name: value(each) for each in op._schema.arguments if not each.has_default_value() or each.name in wanted}
+    return {
+        each.name: value(each) for each in op._schema.arguments if not each.has_default_value() or each.name in wanted
+    }

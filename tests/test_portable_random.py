@@ -121,7 +121,8 @@ REFUSED = """_cudnn_attention_forward _cudnn_init_dropout_state _cudnn_rnn _effi
 _fill_mem_eff_dropout_mask _flash_attention_forward _flash_attention_forward_no_dropout_inplace _fused_dropout _lstm_mps
 _scaled_dot_product_attention_math_for_mps _scaled_dot_product_cudnn_attention _scaled_dot_product_efficient_attention
 _scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu _triton_scaled_dot_attention miopen_rnn
-_scaled_dot_product_fused_attention_overrideable native_dropout.out rrelu rrelu_with_noise rrelu_with_noise_functional"""
+_scaled_dot_product_fused_attention_overrideable native_dropout.out rrelu rrelu_with_noise
+rrelu_with_noise_functional"""
 
 
 def test_every_op_that_torch_tags_is_served_or_raises():
@@ -143,10 +144,11 @@ def test_every_op_that_torch_tags_is_served_or_raises():
                 assert seeds_taken() == 1, op
 
 
-def test_a_tagged_op_of_another_library_raises_unless_its_dropout_is_off():
+@pytest.mark.parametrize("key", ["CPU", "CompositeImplicitAutograd"])
+def test_a_tagged_op_of_another_library_raises_unless_its_dropout_is_off(key):
     with torch.library._scoped_library("vendor", "DEF") as library:
         library.define("noisy(Tensor x, float dropout_p=0.5) -> Tensor", tags=[torch.Tag.nondeterministic_seeded])
-        library.impl("noisy", lambda x, dropout_p=0.5: x + 1, "CPU")
+        library.impl("noisy", lambda x, dropout_p=0.5: x + 1, key)
         with portable():
             assert_same(torch.ops.vendor.noisy(X, 0.0), X + 1)
             with refused("vendor.noisy.*draws inside its own kernel"):
@@ -233,7 +235,9 @@ def noisy(x):
     return F.dropout(x, 0.3) + torch.rand_like(x) + torch.randn(x.shape)
 
 
-NOISY = ao.stateless_dropout(X, SEED, 0.3) + ao.stateless_uniform(SHAPE, SEEDS[1]) + ao.stateless_normal(SHAPE, SEEDS[2])
+NOISY = (
+    ao.stateless_dropout(X, SEED, 0.3) + ao.stateless_uniform(SHAPE, SEEDS[1]) + ao.stateless_normal(SHAPE, SEEDS[2])
+)
 
 
 def test_compiled_code_runs_eagerly_though_it_has_a_graph():
@@ -286,7 +290,7 @@ def test_turning_it_off_restores_torch():
         (lambda x: torch.dropout_(x, 1.5, True), "p must be from 0 to 1"),
         (lambda x: F.dropout(x.long()), "must be floating or complex"),
         (lambda x: torch.multinomial(x, 10, out=x), "out must be int64"),
-        (lambda x: x.to_sparse_csr().normal_(), "must be dense"),
+        (lambda x: torch.rand_like(x.to_sparse()), "must be dense"),
     ],
 )
 def test_bad_input(on, function, message):

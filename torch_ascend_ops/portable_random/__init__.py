@@ -18,9 +18,6 @@ from ..library import Keys
 from . import composites, draws, refusals
 from .call import OP, Call
 
-_DEVICES = ("CPU", "PrivateUse1", "CUDA", "XPU", "MPS")
-_DEVICE_KEYS = (*_DEVICES, *(f"Autograd{device}" for device in _DEVICES))
-
 _undo = ExitStack()
 
 
@@ -54,9 +51,10 @@ def _turn_on(undo: ExitStack) -> None:
         # Every call passes BackendSelect, below autograd and tracers, and just above the kernel of any device.
         kernel = functools.partial(_on_any_device, op, hasattr(torch, "npu"))
         library(op.namespace).impl(op, kernel, "BackendSelect", with_keyset=True)
-    for op in composites.FUNCTIONS:
-        for key, kernel in [(key, composites.kernel_for(op, key)) for key in _DEVICE_KEYS]:
-            library("aten").impl(op, kernel, key, with_keyset=True)
+        for device in composites.DEVICES if refusals.is_composite(op) else ():
+            library(op.namespace).impl(op, functools.partial(refusals.guarded_composite, op), f"Autograd{device}")
+    for op, key, replacement in composites.kernels():
+        library("aten").impl(op, replacement, key, with_keyset=True)
     if torch.distributed.is_available():
         served = [*filter(draws.serves, random_ops), *composites.FUNCTIONS]
         undo.enter_context(_torch.dtensor_hooks(dict.fromkeys(served, _on_dtensors), _new_dtensor))

@@ -1,4 +1,4 @@
-"""Dropout and attention. torch splits them into other ops above autograd, in a different way on each device."""
+"""Dropout, and layers that have it. They become other ops above autograd, in a different way on each device."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,10 @@ from ..ops.dropout import stateless_dropout
 from .call import Call
 
 aten = torch.ops.aten
+DEVICES = ("CPU", "PrivateUse1", "CUDA", "XPU", "MPS")
 _ATTENTION = aten.scaled_dot_product_attention.default
+# torch_npu fuses these. torch's own call `dropout` between layers.
+_RECURRENT = (aten.lstm.input, aten.lstm.data, aten.gru.input, aten.gru.data)
 
 
 def _drop(x: Tensor, p: float) -> tuple[Tensor, Tensor]:
@@ -46,11 +49,12 @@ def _native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Te
 
 
 def _attention(*args: Any, **kwargs: Any) -> Tensor:
-    return (_unfused_attention if _drops(args, kwargs) else _ATTENTION.decompose)(*args, **kwargs)
+    return (_unfused_attention if _drops(_ATTENTION, args, kwargs) else _ATTENTION.decompose)(*args, **kwargs)
 
 
-def _drops(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return Call.of(_ATTENTION, args, kwargs).arguments["dropout_p"] != 0
+def _drops(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    given = Call.of(op, args, kwargs).arguments
+    return bool(given["dropout_p"] if op is _ATTENTION else given["train"] and given["dropout"])
 
 
 def _unfused_attention(
@@ -62,12 +66,12 @@ def _unfused_attention(
     return aten._scaled_dot_product_attention_math(query, key, value, attn_mask, *args, **kwargs)[0]
 
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {
+_DROPOUTS: dict[Any, Callable[..., Any]] = {
     aten.dropout.default: _dropout,
     aten.dropout_.default: _dropout_,
     aten.native_dropout.default: _native_dropout,
-    _ATTENTION: _attention,
 }
+FUNCTIONS = _DROPOUTS | {_ATTENTION: _attention} | {op: op.decompose for op in _RECURRENT}
 
 
 def _dropout_kernel(keys: Keys, x: Tensor, p: float, train: bool) -> Tensor:
@@ -76,16 +80,21 @@ def _dropout_kernel(keys: Keys, x: Tensor, p: float, train: bool) -> Tensor:
     return _dropout(x, p, train)
 
 
-def kernel_for(op: Any, key: str) -> Callable[..., Any]:
-    """Call it before any kernel of `op` is replaced."""
-    if op is not _ATTENTION:
+def _kernel(op: Any, key: str) -> Callable[..., Any]:
+    if op in _DROPOUTS:
         return _dropout_kernel if op is aten.dropout.default else lambda keys, *args: FUNCTIONS[op](*args)
     # Before torch 2.9 a replaced kernel is out of reach. torch's composite is that kernel, except on an NPU.
     original = torch.library.get_kernel(op, key) if hasattr(torch.library, "get_kernel") else None
 
-    def attention(keys: Keys, *args: Any, **kwargs: Any) -> Tensor:
-        if original is None or _drops(args, kwargs):
-            return _attention(*args, **kwargs)
+    def fused_unless_it_drops(keys: Keys, *args: Any, **kwargs: Any) -> Any:
+        if original is None or _drops(op, args, kwargs):
+            return FUNCTIONS[op](*args, **kwargs)
         return original.call_boxed(keys, *args, **kwargs)
 
-    return attention
+    return fused_unless_it_drops
+
+
+def kernels() -> list[tuple[Any, str, Callable[..., Any]]]:
+    """An op, a dispatch key and the kernel for them. Call it before any of them is replaced."""
+    places = [(op, device) for op in FUNCTIONS for device in (["PrivateUse1"] if op in _RECURRENT else DEVICES)]
+    return [(op, key, _kernel(op, key)) for op, device in places for key in (device, f"Autograd{device}")]

@@ -89,7 +89,9 @@ def _exact_integers(call: Call, dtype: torch.dtype) -> range:
     if dtype.is_floating_point:
         last = round(2 / torch.finfo(dtype).eps)
         return range(-last, last + 1)
-    return range(2) if dtype == torch.bool else range(torch.iinfo(dtype).min, min(torch.iinfo(dtype).max, INT64_MAX) + 1)
+    return (
+        range(2) if dtype == torch.bool else range(torch.iinfo(dtype).min, min(torch.iinfo(dtype).max, INT64_MAX) + 1)
+    )
 
 
 def _check_exact(call: Call, dtype: torch.dtype, low: int, high: int) -> None:
@@ -125,15 +127,7 @@ _FILLS: dict[str, Callable[[Call, Tensor, int], None]] = {
     "randperm": _permutation,
 }
 # We have no draws for these, so torch's CPU kernels serve every device.
-_ON_HOST = (
-    "cauchy",
-    "geometric",
-    "log_normal",
-    "poisson",
-    "binomial",
-    "_standard_gamma",
-    "_sample_dirichlet",
-)
+_ON_HOST = ("cauchy", "geometric", "log_normal", "poisson", "binomial", "_standard_gamma", "_sample_dirichlet")
 _OPTIONS = ("dtype", "layout", "device", "pin_memory", "memory_format", "names")
 
 
@@ -165,7 +159,7 @@ def _result_to_fill(call: Call) -> Tensor:
         return torch.empty(shape, **default | options) if x is None else x
     like = given["self"] if "self" in given else torch.broadcast_tensors(*_means_and_stds(call))[0]
     x = _given_result(call, like.shape)
-    if "self" not in given or _family(call.op) == "bernoulli":
+    if ("self" not in given or _family(call.op) == "bernoulli") and not like.is_contiguous():
         options["memory_format"] = torch.contiguous_format  # as in torch
     return torch.empty_like(like, **options) if x is None else x
 

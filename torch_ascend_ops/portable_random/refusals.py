@@ -15,14 +15,19 @@ _NEVER_DRAW = ("aten::_fused_sdp_choice", "aten::_nested_tensor_softmax_with_sha
 _OFF = {"dropout_p": 0, "dropout": 0, "dropout_prob": 0, "prob": 0, "keep_prob": 1, "train": False, "training": False}
 
 
+def is_composite(op: Any) -> bool:
+    """Whether it has only a kernel that runs above autograd."""
+    has_kernel = op.has_kernel_for_dispatch_key
+    return has_kernel("CompositeImplicitAutograd") and not any(map(has_kernel, ("CPU", "PrivateUse1")))
+
+
 def _may_draw(op: Any) -> bool:
     # torch_npu leaves the tag off some attention ops.
     takes_chance = any(each.name in ("generator", "keep_prob") for each in _torch.arguments_of(op))
     if not (torch.Tag.nondeterministic_seeded in op.tags or takes_chance):
         return False
     replays = op.namespace in ("aten", "npu") and ("_backward" in op.name() or "_grad" in op.name())
-    has_kernel = op.has_kernel_for_dispatch_key
-    is_made_of_others = has_kernel("CompositeImplicitAutograd") and not any(map(has_kernel, ("CPU", "PrivateUse1")))
+    is_made_of_others = op.namespace == "aten" and is_composite(op)  # torch_npu has a composite that draws by itself
     return not (replays or is_made_of_others or op.namespace in _WRAPPERS or op.name() in _NEVER_DRAW)
 
 
@@ -37,3 +42,8 @@ def check_draws_nothing(call: Call) -> None:
             "it draws inside its own kernel, so its numbers would depend on the device. Set its dropout to 0, "
             "use the unfused ops of torch.nn.functional, or call use_portable_random(False) first"
         )
+
+
+def guarded_composite(op: Any, *args: Any, **kwargs: Any) -> Any:
+    check_draws_nothing(Call.of(op, args, kwargs))
+    return op.decompose(*args, **kwargs)
