@@ -40,7 +40,7 @@ ao.use_portable_random(True)
 report("plain", train(*start(0), STEPS))
 
 model, optimizer = start(0)
-model.gradient_checkpointing_enable()
+model.activation_checkpointing_enable()
 report("checkpointing", train(model, optimizer, STEPS))
 
 # The CPU's generator is all the random state that there is, so a run can resume on another kind of device.

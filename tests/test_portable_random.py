@@ -19,6 +19,7 @@ from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selectiv
 
 import torch_ascend_ops as ao
 
+CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
 SEEDS = seeds_from(0)
 SEED, SHAPE = SEEDS[0], (6, 10)
 X = ao.stateless_uniform(SHAPE, 9, 0.1, 0.9)
@@ -42,7 +43,6 @@ def seeds_taken():
     return SEEDS.index(torch.ops.aten.random_.default.redispatch(CPU, torch.tensor(0), generator=generator).item())
 
 
-CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
 UNIFORM, NORMAL = ao.stateless_uniform(SHAPE, SEED), ao.stateless_normal(SHAPE, SEED)
 INTEGERS = ao.stateless_randint(SHAPE, SEED, 3, 50)
 # Each is a function of a copy of X, and what it must give.
@@ -257,6 +257,12 @@ def test_inductors_own_generator_is_refused(on):
 def test_a_trace_holds_no_seed(on, mode):
     torch.manual_seed(5)
     assert_same(seeded(make_fx(noisy, tracing_mode=mode)(X), X), NOISY)
+
+
+def test_importing_torch_npu_afterwards_is_noticed(on, monkeypatch):
+    monkeypatch.setattr(torch, "npu", object(), raising=False)
+    with refused("torch_npu was imported later"):
+        torch.rand(1)
 
 
 def test_turning_it_off_restores_torch():

@@ -81,6 +81,26 @@ def test_what_is_left_for_backward_is_there_only_then():
     assert seen == ["left", None]
 
 
+def test_ops_and_their_kernels():
+    fill = torch.ops.aten.fill_.Scalar
+    assert {fill, torch.ops.ascend.stateless_dropout.default} < set(_torch.all_ops())
+    assert [each.name for each in _torch.arguments_of(fill)] == ["self", "value"]
+    assert _torch.keys_after(_torch.keys_of_tensor(torch.ones(1)), "BackendSelect") == _torch.cpu_keys()
+    library = torch.library.Library("aten", "IMPL")
+    library.impl(fill, lambda x, value: x, "BackendSelect")
+    skipped, direct = torch.tensor(1).fill_(2), fill.redispatch(_torch.cpu_keys(), torch.tensor(1), 2)
+    _torch.destroy_library(library)
+    assert (skipped, direct, torch.tensor(1).fill_(2)) == (1, 2, 2)
+
+
+def test_dtensor_hooks():
+    with shard_of(torch.ones(2), 0, 1, 2) as sharded:
+        handlers = {torch.ops.aten.neg.default: lambda op, args, kwargs: args[0]}
+        with _torch.dtensor_hooks(handlers, lambda original, function, *args, **kwargs: function):
+            assert (-sharded).to_local().sum() == 2 and torch.distributed.tensor.ones(2) is torch.ones
+        assert (-sharded).to_local().sum() == -2
+
+
 WITHOUT_ANY = """
 import operator, torch, torch._dynamo
 getter = operator.attrgetter
