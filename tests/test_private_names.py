@@ -87,7 +87,8 @@ def test_ops_and_their_kernels():
     fill = torch.ops.aten.fill_.Scalar
     assert {fill, torch.ops.ascend.stateless_dropout.default} < set(_torch.all_ops())
     assert [each.name for each in _torch.arguments_of(fill)] == ["self", "value"]
-    assert _torch.keys_after(_torch.keys_of_tensor(torch.ones(1)), "BackendSelect") == _torch.cpu_keys()
+    below = _torch.keys_after(_torch.keys_of_tensor(torch.ones(1)), "BackendSelect")
+    assert _torch.key_bits(below) == _torch.key_bits(_torch.cpu_keys())
     library = torch.library.Library("aten", "IMPL")
     library.impl(fill, lambda x, value: x, "BackendSelect")
     skipped, direct = torch.tensor(1).fill_(2), fill.redispatch(_torch.cpu_keys(), torch.tensor(1), 2)

@@ -192,7 +192,7 @@ def dtensor_hooks(handlers: dict[Any, Any], factory: Callable[..., Tensor]) -> I
     table, original = DTensor._op_dispatcher._custom_op_handlers, _api._dtensor_init_helper
     replaced = {op: table[op] for op in handlers if op in table}
     table.update(handlers)
-    _api._dtensor_init_helper = functools.partial(factory, original)
+    _api._dtensor_init_helper = functools.partial(factory, original)  # type: ignore[assignment]
     try:
         yield
     finally:

@@ -154,18 +154,19 @@ def _result_to_fill(call: Call) -> Tensor:
     options = {name: given[name] for name in _OPTIONS if given.get(name) is not None}
     if "size" in given or "n" in given:
         shape = given["size"] if "size" in given else [given["n"]]
-        default = {"dtype": torch.int64} if _family(call.op) in ("randint", "randperm") else {}
+        default: dict[str, Any] = {"dtype": torch.int64} if _family(call.op) in ("randint", "randperm") else {}
         x = _given_result(call, shape)
         return torch.empty(shape, **default | options) if x is None else x
-    like = given["self"] if "self" in given else torch.broadcast_tensors(*_means_and_stds(call))[0]
+    like = given["self"] if "self" in given else _like_mean_and_std(call)
     x = _given_result(call, like.shape)
     if ("self" not in given or _family(call.op) == "bernoulli") and not like.is_contiguous():
         options["memory_format"] = torch.contiguous_format  # as in torch
     return torch.empty_like(like, **options) if x is None else x
 
 
-def _means_and_stds(call: Call) -> list[Tensor]:
-    return [call.arguments[name] for name in ("mean", "std") if isinstance(call.arguments[name], Tensor)]
+def _like_mean_and_std(call: Call) -> Tensor:
+    tensors = [call.arguments[name] for name in ("mean", "std") if isinstance(call.arguments[name], Tensor)]
+    return tensors[0].expand(torch.broadcast_shapes(*(tensor.shape for tensor in tensors)))
 
 
 def _multinomial(call: Call) -> Tensor:
