@@ -28,7 +28,10 @@ def _drop(x: Tensor, p: float) -> tuple[Tensor, Tensor]:
         Call.of(aten.dropout.default).refuse(f"input must be floating or complex, got {x.dtype}")
     x = sharding.settle([x])[0] if sharding.is_dtensor(x) else x
     dropped, scale = torch.empty_like(x, dtype=torch.bool).bernoulli_(p), 1 / (1 - p) if p < 1 else 0.0
-    return torch.where(dropped, 0.0, x * (float32(scale) if x.dtype in DTYPES else scale)), dropped
+    # In float32, because some devices would round the scale to the dtype.
+    scaled = (x.float() * float32(scale)).to(x.dtype) if x.dtype in DTYPES else x * scale
+    # Only the in-place op keeps the strides, and older DTensors have only the other.
+    return (scaled.masked_fill if sharding.is_dtensor(x) else scaled.masked_fill_)(dropped, 0), dropped
 
 
 def _dropout(x: Tensor, p: float, train: bool) -> Tensor:
@@ -45,7 +48,7 @@ def _native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Te
     if train is False or p == 0:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
     result, dropped = _drop(x, p)
-    return result, ~dropped
+    return result, dropped.eq(False)
 
 
 def _attention(*args: Any, **kwargs: Any) -> Tensor:
