@@ -35,6 +35,7 @@ from .ops.randperm import stateless_randperm
 from .ops.stack import stack
 from .ops.trunc_normal import stateless_trunc_normal, stateless_trunc_normal_
 from .ops.uniform import stateless_uniform, stateless_uniform_
+from .portable_random import use_portable_random
 from .processor import SeededSampler
 from .routes.choice import use_backend
 
@@ -79,4 +80,5 @@ __all__ = [
     "target",
     "token_logprobs",
     "use_backend",
+    "use_portable_random",
 ]
