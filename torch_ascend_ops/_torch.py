@@ -138,7 +138,13 @@ def local_tensor(tensor: Any) -> Tensor:
 def ranks_of_sibling_meshes(mesh: Any) -> list[int]:
     """The same on every rank. `mesh.mesh` holds only the slice that this rank is in."""
     with without_modes():
-        return mesh._layout.remap_to_tensor(mesh._rank_map).flatten().tolist()
+        if hasattr(mesh, "_rank_map"):
+            return mesh._layout.remap_to_tensor(mesh._rank_map).flatten().tolist()
+        root = torch.distributed.device_mesh._mesh_resources.get_root_mesh(mesh)  # before torch 2.10
+        if root is mesh or not set(mesh.mesh_dim_names) <= set(root.mesh_dim_names):
+            return mesh.mesh.flatten().tolist()
+        ours = [root.mesh_dim_names.index(name) for name in mesh.mesh_dim_names]
+        return root.mesh.permute([*(dim for dim in range(root.ndim) if dim not in ours), *ours]).flatten().tolist()
 
 
 def split_factor(placement: Any) -> int | None:
