@@ -1,11 +1,16 @@
-"""Rows that are hard on the samplers' kernels, for every way of running them."""
+"""Rows and boxes that are hard on the kernels, for every way of running them."""
 
 import math
 
 import oracle
 import torch
+from helpers import assert_same
 
 from torch_ascend_ops.definition import sampling
+from torch_ascend_ops.definition.box import Box, Shard
+from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, Draw, Words
+from torch_ascend_ops.key import Key
+from torch_ascend_ops.routes.choice import PLAIN_TORCH
 
 LARGEST = torch.finfo(torch.float32).max
 
@@ -36,6 +41,30 @@ def awkward_rows(noise):
     }
 
 
+def for_each_row(setting, rows):
+    kinds = torch.float32, torch.int64, torch.float32, torch.float32
+    return [torch.full([rows], value, dtype=kind) for value, kind in zip([*setting, 0], kinds)]
+
+
+def check_kept(run, count, dtype, settings):
+    """`run(logits, settings)` gives the definition's masks, masses and largest logits."""
+    logits = torch.stack(list(awkward_rows(oracle.fine_noise([count], 1)).values())).to(dtype)
+    for setting in settings:
+        per_row = for_each_row(setting, len(logits))
+        want = sampling.kept_tokens(logits, *per_row)
+        good = (want.mass != 0) & (want.mass != 2**63 - 1)
+        for mask, mass, largest in run(logits, per_row):
+            assert_same(mass, want.mass)
+            assert torch.equal(mask[good], want.mask[good]) and torch.equal(largest[good], want.largest[good])
+
+
+def awkward_weights(count, dtype, scale, seed, is_per_row):
+    """With the noise of one fill for all rows, or of the same fill for each."""
+    noise = oracle.fine_noise([count], seed)
+    weights = (torch.stack(list(awkward_rows(noise).values())).exp() * scale).to(dtype)
+    return weights, noise if is_per_row else oracle.fine_noise(weights.shape, seed)
+
+
 def check_logits(run, count, dtype, seed, settings):
     """`run(logits, seeds, settings)` gives the definition's tickets for each awkward row under each setting."""
     noise = oracle.fine_noise([count], seed)
@@ -43,8 +72,7 @@ def check_logits(run, count, dtype, seed, settings):
     logits = torch.stack(list(rows.values())).to(dtype)
     seeds = torch.full([len(rows)], seed)
     for setting in settings:
-        kinds = torch.float32, torch.int64, torch.float32
-        per_row = [torch.full([len(rows)], value, dtype=kind) for value, kind in zip(setting, kinds)]
+        per_row = for_each_row(setting, len(rows))
         want = sampling.logits_tickets(logits, noise, *per_row)
         for got in run(logits, seeds, per_row):
             assert [name for name, same in zip(rows, got == want) if not same] == [], setting
@@ -63,3 +91,24 @@ def barely_winning(seed, token, first, count):
     weights[:, heavy] = 1
     weights[:, light] = noise[light] / noise[heavy] * (1 + torch.arange(-20, 21) * 2.0**-21)
     return weights, noise
+
+
+LINE_DRAWS = [
+    (name, dtype)
+    for name in ("uniform", "normal", "trunc_normal", "bernoulli", "dropout", "randint")
+    for dtype in DISTRIBUTIONS[name].dtypes
+    if dtype != torch.float64
+]
+
+
+def line_case(name, dtype, seed, box):
+    """A draw, and the definition's values. An operand has any bits, so NaNs, infinities and denormals too."""
+    box, distribution = Box(*box), DISTRIBUTIONS[name]
+    draw = Draw.of(name, name, dtype, *distribution.examples[0 if dtype.itemsize == 8 else -1])
+    if distribution.words is Words.OPERAND:
+        operand = torch.randint(256, [box.numel * dtype.itemsize], dtype=torch.uint8).view(dtype)
+        operand[::5], operand[1::10] = -math.inf, -0.0
+        draw = draw._replace(operand=operand)
+    want = torch.empty(box.numel, dtype=dtype)
+    PLAIN_TORCH.fill(want, draw, Key.of_ints(name, seed), Shard(box, box.end))
+    return draw, want

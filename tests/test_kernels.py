@@ -10,12 +10,23 @@ import oracle
 import pytest
 import torch
 from helpers import FLOATS, assert_same, python
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel_cases import SMALLEST_NOISE, awkward_rows, barely_winning, check_logits
+from kernel_cases import (
+    LINE_DRAWS,
+    SMALLEST_NOISE,
+    awkward_rows,
+    awkward_weights,
+    barely_winning,
+    check_kept,
+    check_logits,
+    line_case,
+)
 
-from torch_ascend_ops import _cpu
+import torch_ascend_ops as ao
+from torch_ascend_ops import _cpu, _torch
 from torch_ascend_ops.definition import sampling
+from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, Draw
 from torch_ascend_ops.routes.cpu import DTYPE_CODES
 
 EXPONENTIAL = _cpu.DISTRIBUTIONS.index("exponential")
@@ -29,9 +40,13 @@ def addresses(*tensors):
     return [each.data_ptr() for each in tensors]
 
 
+def settings_at(settings):
+    return [*addresses(*settings), 0][:4]
+
+
 def fill(kernels, box, seed, lambd=1.0, dtype=torch.float32):
     out = torch.empty(box[1], dtype=dtype)
-    kernels.fill(out.data_ptr(), DTYPE_CODES[dtype], EXPONENTIAL, [lambd], seed, 0, box, 0, 2**28)
+    kernels.fill(out.data_ptr(), DTYPE_CODES[dtype], EXPONENTIAL, [lambd], seed, 0, box, 0, 2**28, 0)
     return out
 
 
@@ -44,7 +59,7 @@ def probs_tickets(kernels, probs, seeds, first=0, vocabulary=None):
 
 def logits_tickets(kernels, logits, seeds, settings):
     positions, tickets = torch.zeros_like(seeds), torch.empty_like(seeds)
-    kernels.sample_logits(matrix(logits), *addresses(seeds, positions), 4, *addresses(*settings, tickets))
+    kernels.sample_logits(matrix(logits), *addresses(seeds, positions), 4, settings_at(settings), tickets.data_ptr())
     return tickets
 
 
@@ -70,6 +85,68 @@ def test_awkward_logits(count, dtype, seed, settings):
     check_logits(on_every_kernel, count, dtype, seed, settings)
 
 
+FILTERS = st.tuples(
+    st.sampled_from([1.0, 0.0, 0.7, 1e-42, 3e38]),
+    st.sampled_from([0, 0, 1, 50, 900]),
+    st.sampled_from([1.0, 1e-3, 0.5, 0.95, 1 - 2**-24]),
+    st.sampled_from([0.0, 1e-45, 1e-3, 0.5, 0.999, 1.0]),
+)
+
+
+def kept_on_every_kernel(logits, settings):
+    for kernels in _cpu.supported_kernels():
+        kept = torch.ones(logits.shape, dtype=torch.bool), torch.empty_like(settings[1]), torch.empty(len(logits))
+        kernels.kept_tokens(matrix(logits), settings_at(settings), *addresses(*kept))
+        yield kept
+
+
+@given(count=st.integers(1, 3000), dtype=st.sampled_from(FLOATS), setting=FILTERS)
+def test_every_filter_on_awkward_logits(count, dtype, setting):
+    check_logits(on_every_kernel, count, dtype, count, [setting])
+    check_kept(kept_on_every_kernel, count, dtype, [setting])
+
+
+def test_min_p_goes_by_each_tokens_own_weight():
+    """Among neighbouring floats, a weight sometimes falls as its logit rises."""
+    logits = torch.cat([torch.zeros(1), -0.34 - torch.arange(600_000) * 2.0**-25])[None]
+    weights = sampling.exp_exactly(logits[0])
+    rising = weights[1:][weights[1:] > weights[:-1]]
+    for min_p in [*rising[:2], weights[1000]]:
+        settings = torch.ones(1), torch.tensor([0]), torch.ones(1), min_p[None]
+        for mask, _, _ in kept_on_every_kernel(logits, settings):
+            assert torch.equal(mask[0], weights >= min_p)
+
+
+def top_tickets(kernels, weights, seed, is_per_row, count, pieces=None):
+    seeds, tickets = torch.full([len(weights)], seed), torch.empty(len(weights), count, dtype=torch.int64)
+    pieces = pieces or [(0, weights.shape[is_per_row:].numel(), 0)]
+    kernels.top_tickets(matrix(weights), seeds.data_ptr(), is_per_row, 0, pieces, count, tickets.data_ptr())
+    return tickets
+
+
+@given(
+    columns=st.integers(1, 3000) | st.just(10_001),
+    share=st.sampled_from([0, 0.003, 0.1, 0.5, 1]),
+    dtype=st.sampled_from(FLOATS),
+    scale=st.sampled_from([1.0, 1e-41, 2.0**15, 2.0**16, 1e30]),
+    is_per_row=st.booleans(),
+)
+def test_the_best_of_awkward_weights(columns, share, dtype, scale, is_per_row):
+    weights, noise = awkward_weights(columns, dtype, scale, columns, is_per_row)
+    count = max(1, int(share * columns))
+    want = sampling.top_tickets(weights, noise, count)
+    for kernels in _cpu.supported_kernels():
+        assert_same(top_tickets(kernels, weights, columns, is_per_row, count), want)
+
+
+def test_the_best_weights_follow_the_pieces_of_the_noise(kernels):
+    weights = torch.rand(3, 100)
+    noise = torch.cat([oracle.noise([130], 5, 4), oracle.noise([170], 5, 12)]).view(3, 100)
+    assert noise.min() > 2**-12  # so none is refined
+    got = top_tickets(kernels, weights, 5, False, 100, [(0, 130, 4), (130, 300, 12)])
+    assert_same(got, sampling.top_tickets(weights, noise, 100))
+
+
 def test_awkward_logits_longer_than_a_row_of_the_stream():
     check_logits(on_every_kernel, 170_003, torch.float32, 1, [(1.0, 0, 1e-3), (1.0, 100_000, 0.6)])
 
@@ -81,7 +158,7 @@ def test_the_nucleus_ends_on_exactly_the_right_token(kernels):
     logits = (0.5 * noise.log()).expand(len(top_p), -1)
     settings = torch.ones_like(top_p), torch.zeros_like(top_p, dtype=torch.int64), top_p
     got = logits_tickets(kernels, logits, torch.full([len(top_p)], 3), settings)
-    assert_same(got, sampling.logits_tickets(logits, noise, *settings))
+    assert_same(got, sampling.logits_tickets(logits, noise, *settings, None))
     assert len(got.unique()) > 490
 
 
@@ -126,7 +203,7 @@ def test_pruning_spares_a_light_token_that_barely_wins(kernels, seed, token):
         weights, noise = barely_winning(seed, token, 0, token + 300 + extra)
         settings = torch.full([41], 0.7), torch.zeros_like(seeds), torch.ones(41)
         logits = weights.log() * 0.7
-        want = sampling.logits_tickets(logits, noise, settings[0], None, None)
+        want = sampling.logits_tickets(logits, noise, settings[0], None, None, None)
         assert len((want % 2**31).unique()) == 2
         assert_same(logits_tickets(kernels, logits, seeds, settings), want)
 
@@ -145,11 +222,58 @@ def test_narrow_boxes(first, runs, length, gap, dtype):
         assert_same(fill(kernels, (first, [runs, length], [length + gap, 1]), 7, dtype=dtype), want)
 
 
+@settings(max_examples=150)
+@given(
+    case=st.sampled_from(LINE_DRAWS),
+    first=st.sampled_from([0, 1, 6, 2**32 - 70, 2**34 - 301, 2**61 + 3]),
+    runs=st.integers(1, 70),
+    length=st.sampled_from([1, 2, 7, 64, 67, 127, 130, 1001]),
+    gap=st.sampled_from([1, 4, 255, 2**33 + 1]),
+    seed=st.integers(-(2**63), 2**63 - 1),
+)
+def test_boxes_of_the_line(case, first, runs, length, gap, seed):
+    box = first, (runs, length), (length + gap, 1)
+    (draw, want), (name, dtype) = line_case(*case, seed, box), case
+    operand = 0 if draw.operand is None else draw.operand.data_ptr()
+    for kernels in _cpu.supported_kernels():
+        padded = torch.ones(len(want) + 2, dtype=dtype)
+        what = DTYPE_CODES[dtype], _cpu.DISTRIBUTIONS.index(name), draw.parameters
+        kernels.fill(padded[1:].data_ptr(), *what, seed, 0, box, 0, 2**62, operand)
+        assert_same(padded[1:-1], want)
+        assert padded[0] == padded[-1] == 1
+
+
+@pytest.mark.parametrize("name", ["uniform", "normal", "trunc_normal", "bernoulli"])
+def test_words_across_their_whole_range(name):
+    """Every 61st m, with the ends and the quarters, as the first and as the second of a pair."""
+    edges = (torch.arange(9)[:, None] * 2**20 + torch.arange(-3, 3)).flatten() % 2**23
+    digits = torch.cat([edges, torch.arange(0, 2**23, 61)]).int()
+    digits = torch.stack([digits, digits, digits.flip(0), digits], 1)
+    words, distribution = digits | -(2**23), DISTRIBUTIONS[name]
+    for example in distribution.examples:
+        reals = Draw.of(name, name, torch.float32, *example).parameters
+        want = distribution.transform(digits * 2.0**-23, *reals).float()
+        for kernels in _cpu.supported_kernels():
+            got = torch.empty_like(want)
+            kernels.transform(words.data_ptr(), got.numel(), _cpu.DISTRIBUTIONS.index(name), reals, 0, got.data_ptr())
+            assert torch.equal(got.view(torch.int32), want.view(torch.int32))
+
+
+def test_a_tensor_may_hold_its_own_seeds():
+    x = torch.arange(12).view(3, 4)
+    seeds = x.view(-1)[:3]
+    want = ao.stateless_randint([3, 4], seeds.tolist(), 0, 1000)
+    assert_same(ao.stateless_randint_(x, seeds, 0, 1000), want)
+
+
 def test_a_draw_must_match_its_distribution(kernels):
     out = torch.zeros(1)
     for index, reals, message in (len(_cpu.DISTRIBUTIONS), [1.0], "no distribution"), (EXPONENTIAL, [], "takes 1"):
         with pytest.raises(ValueError, match=message):
-            kernels.fill(out.data_ptr(), 0, index, reals, 0, 0, (0, [1], [1]), 0, 1)
+            kernels.fill(out.data_ptr(), 0, index, reals, 0, 0, (0, [1], [1]), 0, 1, 0)
+    for name, dtype, reals in ("exponential", 6, [1.0]), ("randint", 0, [1.0] * 5), ("dropout", 0, [0.5, 2.0]):
+        with pytest.raises(ValueError, match="does not take this dtype or this operand"):
+            kernels.fill(out.data_ptr(), dtype, _cpu.DISTRIBUTIONS.index(name), reals, 0, 0, (0, [1], [1]), 0, 1, 0)
     assert out == 0
 
 
@@ -180,7 +304,7 @@ def test_results_do_not_follow_the_floating_point_mode(kernels, odd_floats, coun
     tiny = torch.rand(4, count) * 1e-41
     settings = torch.full([4], 1e-41), torch.tensor([0, 5, 0, 5]), torch.tensor([1, 1, 0.5, 0.5])
     want = [oracle.noise([count], 5, lambd=lambd) for lambd in (0.1, 1e38)]
-    want += sampling.race(tiny, noise), sampling.logits_tickets(tiny, noise, *settings)
+    want += sampling.race(tiny, noise), sampling.logits_tickets(tiny, noise, *settings, None)
     odd_floats()
     got = [fill(kernels, (0, [count], [1]), 5, lambd) for lambd in (0.1, 1e38)]
     got += probs_tickets(kernels, tiny, seeds), logits_tickets(kernels, tiny, seeds, settings)
@@ -208,6 +332,7 @@ torch.set_flush_denormal(False)
 import oracle
 from test_kernels import _cpu, fill, flushed
 kernels, count = _cpu.current_kernels(), 3 * 2**18
+{choose_threads}
 assert flushed(count) == count * 2 // 3
 with _cpu.StandardFloats():
     assert flushed(count) == 0
@@ -217,5 +342,37 @@ assert flushed(count) == count * 2 // 3
 """
 
 
-def test_workers_are_held_in_the_standard_mode_and_then_restored():
-    python("-c", WORKERS_THAT_FLUSH)
+@pytest.mark.parametrize("choose_threads", ["", "_cpu.set_parallel_for(0)"], ids=["torch's interface", "OpenMP"])
+def test_workers_are_held_in_the_standard_mode_and_then_restored(choose_threads):
+    python("-c", WORKERS_THAT_FLUSH.format(choose_threads=choose_threads))
+
+
+@pytest.mark.parametrize("way", ["torch's interface", "OpenMP", "one thread"])
+def test_results_do_not_depend_on_the_threads(way):
+    x, seeds = torch.rand(7, 30_001), torch.arange(7)
+
+    def results():
+        return [
+            ao.stateless_exponential([700_001], 1),
+            ao.stateless_exponential(x.shape, seeds),
+            ao.stateless_normal(x.shape, 1),
+            ao.stateless_randint([2, 170_001], [1, 2], 0, 1000),
+            ao.stateless_dropout(x, 1),
+            ao.stateless_dropout(x, seeds),
+            ao.multinomial(x, 9, 1),
+            ao.filter_logits(x, top_p=0.5),
+            ao.sample_from_logits(x, seeds, 0),
+        ]
+
+    want = results()
+    openmp = [_torch.c_function(name) for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")]
+    torch.set_num_threads(3)
+    try:
+        if way != "torch's interface":
+            _cpu.set_parallel_for(0)
+        if way == "one thread":
+            _cpu.set_openmp(0, 0, 0, torch.get_num_threads)
+        assert all(map(torch.equal, results(), want))
+    finally:
+        _cpu.set_parallel_for(_torch.c_function("torch_parallel_for"))
+        _cpu.set_openmp(*openmp, torch.get_num_threads)

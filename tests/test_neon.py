@@ -13,8 +13,18 @@ import oracle
 import pytest
 import torch
 from helpers import FLOATS, ROOT, assert_same, run
-from kernel_cases import SMALLEST_NOISE, awkward_rows, barely_winning, check_logits
+from kernel_cases import (
+    LINE_DRAWS,
+    SMALLEST_NOISE,
+    awkward_rows,
+    awkward_weights,
+    barely_winning,
+    check_kept,
+    check_logits,
+    line_case,
+)
 
+from torch_ascend_ops import _cpu
 from torch_ascend_ops.definition import sampling
 from torch_ascend_ops.routes.cpu import DTYPE_CODES
 
@@ -73,6 +83,16 @@ def test_a_fill_of_more_than_a_round(pipe, dtype):
     assert_same(pipe("fill", dtype, count, 0.3, 7, 8), oracle.noise([count], 7, 8, 0.3, dtype))
 
 
+@pytest.mark.parametrize(("name", "dtype"), LINE_DRAWS)
+def test_the_line(pipe, name, dtype):
+    seed, length, stride = 2**64 - 3, 1003, 1011
+    first = (2**32 if name == "randint" else 2**34) - 2501  # a run crosses into the counter's high word
+    draw, want = line_case(name, dtype, seed, (first, (5, length), (stride, 1)))
+    inputs = [torch.tensor(draw.parameters, dtype=torch.float64), *([] if draw.operand is None else [draw.operand])]
+    arguments = len(want), _cpu.DISTRIBUTIONS.index(name), seed, first, length, stride
+    assert_same(pipe("line", dtype, *arguments, inputs=inputs), want)
+
+
 def tickets(pipe, job, rows, seeds, positions, *settings):
     inputs = rows, seeds, positions, *settings
     return pipe(job, rows.dtype, rows.shape[1], len(rows), inputs=inputs, result=torch.int64)
@@ -89,6 +109,7 @@ def test_the_samplers(pipe, columns, dtype):
     assert_same(tickets(pipe, "probs", probs, seeds, positions), sampling.race(probs, noise))
 
     settings = torch.tensor([1, 0.7, 0] * 4), torch.tensor([0, 50] * 6), torch.tensor([0.3, 0.95, 1, 0.9] * 3)
+    settings += (torch.tensor([0, 0, 0, 0.1, 0.9, 1e-3] * 2),)
     got = tickets(pipe, "logits", logits, seeds, positions, *settings)
     assert_same(got, sampling.logits_tickets(logits, noise, *settings))
 
@@ -100,13 +121,26 @@ def test_awkward_rows(pipe, columns, dtype):
         return [tickets(pipe, "logits", logits, seeds, 0 * seeds, *settings)]
 
     settings = [(1.0, 0, 1.0), (0.0, 0, 1.0), (0.7, 5, 0.9), (1.0, 0, 0.01), (1e-42, 900, 0.3), (3e38, 0, 0.5)]
+    settings.append((0.7, 0, 0.95, 0.05))
     check_logits(sample, columns, dtype, 1, settings)
+
+    def keep(logits, settings):
+        rows, unused = len(logits), torch.zeros(2 * len(logits), dtype=torch.int64)
+        printed = pipe("kept", dtype, columns, rows, inputs=[logits, unused, *settings], result=torch.uint8)
+        mask, largest, mass = (part.clone() for part in printed.split([rows * columns, 4 * rows, 8 * rows]))
+        return [(mask.view(torch.bool).view(rows, columns), mass.view(torch.int64), largest.view(torch.float32))]
+
+    check_kept(keep, columns, dtype, settings)
 
     noise = oracle.fine_noise([columns], 1)
     for scale in 1.0, 1e-41, 1e30:
         weights = (torch.stack(list(awkward_rows(noise).values())).exp() * scale).to(dtype)
         seeds = torch.ones(len(weights), dtype=torch.int64)
         assert_same(tickets(pipe, "probs", weights, seeds, 0 * seeds), sampling.race(weights, noise))
+
+        weights, one_fill = awkward_weights(columns, dtype, scale, 1, is_per_row=False)
+        got = pipe("top", dtype, columns, len(weights), 8, inputs=[weights, seeds, seeds], result=torch.int64)
+        assert_same(got.view(-1, 8), sampling.top_tickets(weights, one_fill, 8))
 
 
 @pytest.mark.parametrize(("seed", "token"), SMALLEST_NOISE)

@@ -45,6 +45,8 @@ VARIANTS = [
     lambda t: t.half() if t.is_floating_point() else t.int(),
     lambda t: t.bfloat16() if t.is_floating_point() else t.view(torch.uint64),
     lambda t: t.double(),
+    lambda t: t.to(torch.uint8),
+    lambda t: t.bool(),
     lambda t: torch.stack([t, t], -1)[..., 1],
     lambda t: t[None],
     lambda t: t[0],
@@ -142,6 +144,27 @@ def test_the_fill(makers, mode):
     assert_agree(ao.stateless_exponential_, makers, mode)
 
 
+REALS = usually(plain(0.0, 0.3, 1, 1.0), plain(-0.0, -1, 2**70, 10**400, 1e39, 7e4, math.nan, math.inf, *ODD))
+INTS = usually(plain(0, 1, 100), plain(1.0, -1, 256, 2**63, -(2**63), *ODD))
+SEEDS = usually(plain(0, -1, 2**64 - 1), tensors(lambda: state(-5)), plain([1, 2], *ODD))
+DRAWS = {
+    "uniform_": (tensors(ramp), SEEDS, REALS, REALS),
+    "normal_": (tensors(ramp), SEEDS, REALS, REALS),
+    "normal": (plain([2, 3], [], [0], [-1]), SEEDS, REALS, REALS),
+    "trunc_normal_": (tensors(ramp), SEEDS, REALS, REALS, REALS),
+    "bernoulli_": (tensors(ramp), SEEDS, REALS),
+    "randint_": (tensors(lambda: ramp().long()), SEEDS, INTS, INTS),
+    "dropout": (tensors(ramp), SEEDS, REALS, plain(True, True, False, 1)),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+@settings(max_examples=150)
+@given(data=st.data(), mode=st.sampled_from(MODES))
+def test_the_other_draws(name, data, mode):
+    assert_agree(getattr(ao, f"stateless_{name}"), data.draw(st.tuples(*DRAWS[name])), mode)
+
+
 @settings(max_examples=200)
 @given(st.lists(usually(plain(0, 7, -1, 2**63, 2**64 - 1, -(2**63)), plain(*ODD)), min_size=1, max_size=4))
 def test_fold_in(makers):
@@ -162,6 +185,7 @@ def for_rows(good, bad, tensor):
         for_rows([0, 0.7, None, 3e38, 1e-50], [-1e-50, 3.4028235e38, 1e39, math.nan, *ODD], lambda: torch.ones(2) * 9),
         for_rows([None, 0, 3, 2**63 - 1], [-2, 2**63, *ODD], lambda: torch.tensor([2, 5])),
         for_rows([None, 1, 0.5, 1e-45], [0, 1e-50, 1 + 1e-9, math.nan, *ODD], lambda: torch.tensor([0.5, 0.9])),
+        for_rows([None, 0, 0.2, 1], [-1e-50, 1 + 1e-9, math.nan, *ODD], lambda: torch.tensor([0.0, 0.9])),
     ),
     mode=st.sampled_from(MODES),
 )
@@ -174,7 +198,9 @@ CALLS = {
     "op": lambda x: op(x, SEED, OFFSET),
     "fill": lambda x: ao.stateless_exponential_(x, 1),
     "probs": lambda x: ao.sample_from_probs(x, [1, 2], 0),
-    "logits": lambda x: ao.sample_from_logits(x, [1, 2], 0, 0.7, 3, 0.9),
+    "logits": lambda x: ao.sample_from_logits(x, [1, 2], 0, 0.7, 3, 0.9, 0.1),
+    "normal": lambda x: ao.stateless_normal_(x, 1, 0, 0.02),
+    "dropout": lambda x: ao.stateless_dropout(x, SEED, 0.1),
 }
 SEED, OFFSET = state(1), state(0)
 

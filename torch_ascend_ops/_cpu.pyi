@@ -4,6 +4,7 @@ from torch import Tensor
 
 _Box = tuple[int, Sequence[int], Sequence[int]]
 _Matrix = tuple[int, int, Sequence[int], Sequence[int]]
+_Prepare = Callable[..., tuple[int, tuple[float, ...]] | None]
 
 DISTRIBUTIONS: list[str]
 
@@ -21,6 +22,22 @@ class Kernels:
         box: _Box,
         piece_begin: int,
         piece_end: int,
+        operand: int,
+        /,
+    ) -> None: ...
+    def fill_rows(
+        self,
+        out: int,
+        dtype: int,
+        distribution: int,
+        reals: Sequence[float],
+        seeds: int,
+        rows: int,
+        offset: int,
+        box: _Box,
+        piece_begin: int,
+        piece_end: int,
+        operand: int,
         /,
     ) -> None: ...
     def transform(
@@ -39,18 +56,21 @@ class Kernels:
         tickets: int,
         /,
     ) -> None: ...
-    def sample_logits(
+    def top_tickets(
         self,
-        logits: _Matrix,
+        probs: _Matrix,
         seeds: int,
-        positions: int,
-        increment: int,
-        temperature: int,
-        top_k: int,
-        top_p: int,
+        is_per_row: bool,
+        offset: int,
+        pieces: Sequence[tuple[int, int, int]],
+        count: int,
         tickets: int,
         /,
     ) -> None: ...
+    def sample_logits(
+        self, logits: _Matrix, seeds: int, positions: int, increment: int, settings: Sequence[int], tickets: int, /
+    ) -> None: ...
+    def kept_tokens(self, logits: _Matrix, settings: Sequence[int], mask: int, mass: int, largest: int, /) -> None: ...
 
 class StandardFloats:
     def __enter__(self) -> None: ...
@@ -61,8 +81,13 @@ def current_kernels() -> Kernels: ...
 def use_kernels(kernels: Kernels, /) -> None: ...
 def fold_in(seeds: int, ids: int, count: int, out: int, /) -> None: ...
 def set_parallel_for(address: int, /) -> None: ...
+def set_openmp(parallel: int, thread_number: int, team_size: int, get_num_threads: Callable[[], int], /) -> None: ...
 def enable_shortcuts(means: dict[str, object] | None, /) -> None: ...
 def try_exponential(x: object, seed: object, offset: object, lambd: object, /) -> bool: ...
+def try_fill(x: object, seed: object, parameters: list[object], prepare: _Prepare, /) -> bool: ...
+def try_map(
+    x: object, seed: object, parameters: list[object], prepare: _Prepare, record: Callable[..., Tensor], /
+) -> Tensor | None: ...
 def in_front_of_exponential_op(slow: Callable[..., Tensor], /) -> Callable[..., Tensor]: ...
 def is_plain_device_fill(keys: object, x: Tensor, seed: Tensor, base: Tensor, offset: int, /) -> bool: ...
 def try_fold_in(seed: object, ids: tuple[object, ...], /) -> int | None: ...

@@ -6,9 +6,13 @@
 #include "tile.h"
 #include "quick_logarithm.h"
 #include "rounds.h"
+#include "line.h"
+#include "exact.h"
+#include "truncated_normal.h"
 #include "distributions.h"
 #include "fine_noise.h"
 #include "row.h"
+#include "standings.h"
 #include "race.h"
 #include "probs.h"
 #include "softmax.h"
@@ -17,5 +21,5 @@
 // clang-format on
 
 constexpr Kernels kernels_named(const char* name) {
-  return {name, kDistributions, std::size(kDistributions), sample_probs, sample_logits};
+  return {name, kDistributions, std::size(kDistributions), sample_probs, top_tickets, sample_logits, kept_tokens};
 }

@@ -1,4 +1,4 @@
-// The three element types, as loads and stores of float32 vectors.
+// The element types, as loads and stores of float32 vectors.
 
 struct Float32 {
   using Element = float;
@@ -19,13 +19,29 @@ struct BFloat16 {
   using Element = uint16_t;
   static constexpr int kDroppedBits = 16;
   static F32 read(const Element* address) { return (F32)(extend(load<U16>(address)) << 16); }
+  // A NaN stays one if its low 16 bits are 0, as they are in any that `read` gave.
   static void write(Element* address, F32 value) {
     store(address, truncate(((U32)value + 0x7FFF + ((U32)value >> 16 & 1)) >> 16));
   }
   static I32 rounds_elsewhere(F32) { return I32{}; }
 };
 
-// `function<Format>(...)` for the format that `dtype` names.
+// Its `write` is for whole numbers from 0 to 127.
+template <class Unsigned>
+struct Integer {
+  using Element = Unsigned;
+  static void write(Element* address, F32 value) {
+    typedef Element Elements __attribute__((vector_size(sizeof(Element) * kWidth)));
+    const U32 wide = (U32) __builtin_convertvector(value, I32);
+    const Elements elements = sizeof(Element) < 4 ? __builtin_convertvector(truncate(wide), Elements)
+                                                  : __builtin_convertvector(wide, Elements);
+    std::memcpy(address, &elements, sizeof elements);
+  }
+};
+
+inline F32 zero_unless(I32 condition, F32 value) { return (F32)(condition & (I32)value); }
+
+// `function<Format>(...)` for the floating-point format that `dtype` names.
 #define FOR_FORMAT(dtype, function, ...)                         \
   ((dtype) == DType::kFloat32   ? function<Float32>(__VA_ARGS__) \
    : (dtype) == DType::kFloat16 ? function<Float16>(__VA_ARGS__) \

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <vector>
@@ -22,17 +23,23 @@ constexpr int64_t kRound = 4 * kLanes;
 constexpr uint32_t kMultiplier0 = 0xD2511F53, kMultiplier1 = 0xCD9E8D57;
 constexpr uint32_t kKeyStep0 = 0x9E3779B9, kKeyStep1 = 0xBB67AE85;
 
-enum class DType : int { kFloat32, kFloat16, kBFloat16 };
+// An integer's sign does not change how it is stored, and a bool is a byte.
+enum class DType : int { kFloat32, kFloat16, kBFloat16, kInt8, kInt16, kInt32, kInt64 };
 
-constexpr int64_t item_size(DType dtype) { return dtype == DType::kFloat32 ? 4 : 2; }
+constexpr bool is_float(DType dtype) { return dtype < DType::kInt8; }
+
+constexpr int64_t item_size(DType dtype) {
+  return is_float(dtype) ? (dtype == DType::kFloat32 ? 4 : 2) : 1 << (int(dtype) - int(DType::kInt8));
+}
 
 // What words become.
 struct Draw {
-  static constexpr int kMaxReals = 4;
+  static constexpr int kMaxReals = 21;
 
   int distribution;  // an index into `Kernels::distributions`
   DType dtype;
-  std::array<double, kMaxReals> reals;  // the distribution's parameters, not yet rounded
+  std::array<double, kMaxReals> reals;  // `Draw.parameters` of definition/distributions.py
+  const void* operand = nullptr;        // laid out as the result is, and of its dtype
 };
 
 // Some of the elements of one piece of a tensor.
@@ -75,21 +82,56 @@ struct ProbsJob {
   int64_t* tickets;
 };
 
+// Elements `begin` to `end` of a tensor are a fill of their own.
+struct Piece {
+  int64_t begin, end;
+  uint64_t extra_offset;
+};
+
+// The noise is one fill for the whole matrix, or with `is_per_row` one for each row.
+struct TopJob {
+  Matrix probs;
+  const int64_t* seeds;
+  bool is_per_row;
+  uint64_t offset;
+  const Piece *pieces, *pieces_end;  // of one fill
+  int64_t count;
+  int64_t* tickets;  // `count` for each row
+};
+
+// A value for each row. A filter that is off in every row may be null.
+struct Settings {
+  const float* temperature;
+  const int64_t* top_k;
+  const float *top_p, *min_p;
+};
+
 struct LogitsJob {
   Matrix logits;
   RowStreams streams;
-  const float* temperature;
-  const int64_t* top_k;  // null for none
-  const float* top_p;    // null for none
+  Settings settings;
   int64_t* tickets;
+};
+
+// The results are those of `Kept` in definition/sampling.py.
+struct KeptJob {
+  Matrix logits;
+  Settings settings;
+  uint8_t* mask;
+  int64_t* mass;
+  float* largest;
 };
 
 struct Distribution {
   const char* name;
   int reals;  // how many it takes
+  bool gives_floats, gives_integers, takes_operand;
+  bool is_in_rounds;  // and else in the layout `line`, which has no offset and no pieces
   void (*fill)(const FillJob& job);
   // Philox words to values: the second half of `fill`, apart so that it can be tested on every input.
   void (*transform)(const uint32_t* words, int64_t count, const Draw& draw, void* out);
+
+  bool gives(DType dtype) const { return is_float(dtype) ? gives_floats : gives_integers; }
 };
 
 // These need the standard floating-point mode, which run.h sets.
@@ -98,7 +140,9 @@ struct Kernels {
   const Distribution* distributions;  // the same list for every instruction set
   int distribution_count;
   void (*sample_probs)(const ProbsJob& job, int64_t row_begin, int64_t row_end);
+  void (*top_tickets)(const TopJob& job, int64_t row_begin, int64_t row_end);
   void (*sample_logits)(const LogitsJob& job, int64_t row_begin, int64_t row_end);
+  void (*kept_tokens)(const KeptJob& job, int64_t row_begin, int64_t row_end);
 };
 
 // Those that this CPU can run, fastest first.

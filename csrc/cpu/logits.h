@@ -1,7 +1,7 @@
-// Temperature, top-k and top-p, then the race. definition/sampling.py is the definition.
+// Temperature, top-k, top-p and min-p, then the race. definition/sampling.py is the definition.
 //
-// Tokens rank by logit, and of equal logits the earlier ranks higher. Every filter keeps the highest ranks, so all that
-// it does is move an edge up. No weight is stored, and most are never computed.
+// Tokens rank by logit, and of equal logits the earlier ranks higher. Top-k and top-p keep the highest ranks, so all
+// that they do is move an edge up. No weight is stored, and most are never computed.
 
 constexpr float kLowestFinite = std::numeric_limits<float>::lowest();
 
@@ -37,9 +37,18 @@ struct KeptWeights {
   Softmax softmax;
   Edge edge;
 
+  // Min-p is no edge, because a weight may fall by an ulp as its logit rises. It does not count for the nucleus.
+  float min_p, light_below;
+
+  KeptWeights(const Softmax& softmax, const Edge& edge, float min_p)
+      : softmax(softmax), edge(edge), min_p(min_p), light_below(min_p > 0 ? softmax.logit_below(min_p) : kNothing) {}
+
   F32 of(F32 logits) const { return softmax.weight_of(logits); }
-  F32 kept(F32 logits, U32 tokens) const { return (F32)((I32)of(logits) & edge.keeps(logits, tokens)); }
-  float lowest(uint32_t token) const { return edge.lowest(token); }
+  F32 kept(F32 logits, U32 tokens) const {
+    const F32 weights = of(logits);
+    return zero_unless(edge.keeps(logits, tokens) & (weights >= min_p), weights);
+  }
+  float lowest(uint32_t token) const { return std::max(edge.lowest(token), light_below); }
   float lowest_with(double weight) const { return softmax.logit_below(weight); }
 };
 
@@ -80,21 +89,73 @@ class LogitsRow {
     if (!summary.is_valid()) return kInvalidTicket;
     const float largest = largest_lane(summary.overall);
     if (largest == -kInfinity) return kNoTicket;
-    if (job.temperature[r] == 0) return int64_t{1} << 31 | (kTokenMask - nth_token_with(largest, 1));
+    if (job.settings.temperature[r] == 0) return int64_t{1} << 31 | (kTokenMask - nth_token_with(largest, 1));
 
     const uint64_t seed = job.streams.seeds[r], first_block = job.streams.first_block(r);
     const RowNoise noise{seed, first_block, {seed, first_block, columns_}};
-    const KeptWeights weights{{largest, job.temperature[r]}, top_k_edge(job.top_k ? job.top_k[r] : 0)};
+    const KeptWeights weights = before_top_p(job.settings, r, largest);
     top_ = row_.first_group_with(largest);
-    const float p = job.top_p ? job.top_p[r] : 1.0f;
+    const float p = job.settings.top_p ? job.settings.top_p[r] : 1.0f;
     return p < 1.0f ? race_in_nucleus(weights, noise, p) : race(weights, noise);
+  }
+
+  // Writes the row's mask and its largest logit, and gives its mass.
+  int64_t keep(const KeptJob& job, int64_t r) {
+    LogitsSummary summary;
+    row_.open(r, 0, columns_, summary);
+    uint8_t* mask = job.mask + r * columns_;
+    std::memset(mask, 0, columns_);
+    const float largest = job.largest[r] = largest_lane(summary.overall);
+    if (!summary.is_valid()) return kInvalidTicket;
+    if (largest == -kInfinity) return kNoTicket;
+    if (job.settings.temperature[r] == 0) {
+      mask[nth_token_with(largest, 1)] = 1;
+      return int64_t{1} << 38;
+    }
+    KeptWeights weights = before_top_p(job.settings, r, largest);
+    if (job.settings.top_p && job.settings.top_p[r] < 1.0f) {
+      const int64_t total = mass_of(weights), nucleus = nucleus_of(job.settings.top_p[r], total);
+      // Tokens this light could not all together fill what the nucleus leaves.
+      const float bound = weights.softmax.logit_below((total - nucleus) * 0x1p-38 / columns_);
+      weights.edge = Edge(std::max(weights.edge.lowest(), bound));
+      weights.edge = nucleus_edge(weights, nucleus);
+    }
+    return mark(weights, mask);
   }
 
  private:
   static constexpr int kRacesBeforeSelection = 3;
 
+  KeptWeights before_top_p(const Settings& settings, int64_t r, float largest) {
+    return {{largest, settings.temperature[r]},
+            top_k_edge(settings.top_k ? settings.top_k[r] : 0),
+            settings.min_p ? settings.min_p[r] : 0.0f};
+  }
+
+  // Sets the bytes of the kept tokens, and gives their mass.
+  [[gnu::noinline]] int64_t mark(const KeptWeights weights, uint8_t* mask) {
+    Mass mass(weights.softmax);
+    for (int64_t g = 0, end = row_.groups(); g < end; ++g) {
+      const float lowest = weights.lowest(g * kGroup);
+      if (!row_.reaches(g, lowest)) continue;
+      const float* group = row_.group(g);
+      uint8_t bytes[kGroup];
+      for (int i = 0; i < kGroup; i += kWidth) {
+        const F32 logits = load<F32>(group + i);
+        I32 kept = weights.edge.keeps(logits, lane_numbers() + uint32_t(g * kGroup + i)) & (logits >= lowest);
+        if (weights.min_p > 0 && less(kept, I32{})) kept &= weights.of(logits) >= weights.min_p;
+        mass.add(logits, kept);
+        Integer<uint8_t>::write(bytes + i, zero_unless(kept, splat<F32>(1.0f)));
+      }
+      std::memcpy(mask + g * kGroup, bytes, std::min(kGroup, columns_ - g * kGroup));
+    }
+    return mass.total();
+  }
+
   int64_t race(const KeptWeights& weights, const RowNoise& noise) {
-    return Race<KeptWeights>(weights, noise, 0, 0, 1.0f).ticket(row_, top_);
+    Winner winner(1.0f);
+    Race<KeptWeights, Winner>(weights, noise, 0, 0, winner).run(row_, top_);
+    return winner.ticket();
   }
 
   // The winner among all tokens, if it is in the nucleus, is the winner within it. If it is not, neither is any token
@@ -111,7 +172,8 @@ class LogitsRow {
       if (races == 0 && above >= nucleus) nucleus = nucleus_of(p, mass_of(all));
       if (above < nucleus) return ticket;
     }
-    return race({all.softmax, nucleus_edge(rest, nucleus)}, noise);
+    rest.edge = nucleus_edge(rest, nucleus);
+    return race(rest, noise);
   }
 
   // A token is in the nucleus if the mass above it is less than this.
@@ -145,7 +207,7 @@ class LogitsRow {
   [[gnu::noinline]] int64_t mass_of(const KeptWeights weights) {
     Mass mass(weights.softmax);
     for (int64_t g = 0, end = row_.groups(); g < end; ++g) {
-      if (!row_.reaches(g, weights.lowest(g * kGroup))) continue;
+      if (!row_.reaches(g, weights.edge.lowest(g * kGroup))) continue;
       const float* group = row_.group(g);
       for (int i = 0; i < kGroup; i += kWidth) {
         const F32 logits = load<F32>(group + i);
@@ -184,4 +246,9 @@ class LogitsRow {
 void sample_logits(const LogitsJob& job, int64_t row_begin, int64_t row_end) {
   LogitsRow row(job.logits, row_end);
   for (int64_t r = row_begin; r < row_end; ++r) job.tickets[r] = row.ticket(job, r);
+}
+
+void kept_tokens(const KeptJob& job, int64_t row_begin, int64_t row_end) {
+  LogitsRow row(job.logits, row_end);
+  for (int64_t r = row_begin; r < row_end; ++r) job.mass[r] = row.keep(job, r);
 }

@@ -1,4 +1,4 @@
-// Philox4x32-10 for counters (block, lane, 0), many lanes at once.
+// Philox4x32-10, many lanes at once: for the rounds' counters (block, lane, 0), and the line's (lane, epoch, 0, 0).
 
 constexpr int kInterleave = 4;  // independent vectors, to hide the latency of the multiplies
 constexpr int kBatch = kInterleave * kWidth;
@@ -18,15 +18,19 @@ class Philox {
  public:
   // Only the lane varies, so half of the first two rounds is scalar. It is folded into the keys.
   Philox(uint64_t seed, uint64_t block) {
-    uint32_t k0 = seed, k1 = seed >> 32;
     const auto first = multiply_wide(uint32_t(block), kMultiplier0),
-               second = multiply_wide(first.high ^ k1, kMultiplier1);
-    const uint32_t folded[10][2] = {{uint32_t(block >> 32), 0}, {second.high, first.low}, {second.low, 0}};
-#pragma GCC unroll 10
-    for (int round = 0; round < 10; ++round, k0 += kKeyStep0, k1 += kKeyStep1) {
-      keys_[round][0] = splat<U32>(k0 ^ folded[round][0]);
-      keys_[round][1] = splat<U32>(k1 ^ folded[round][1]);
-    }
+               second = multiply_wide(first.high ^ uint32_t(seed >> 32), kMultiplier1);
+    set_keys(seed, {{uint32_t(block >> 32), 0}, {second.high, first.low}, {second.low, 0}});
+  }
+
+  // The line's blocks whose numbers have `epoch` as their high 32 bits.
+  struct Line {
+    uint32_t epoch;
+  };
+
+  Philox(uint64_t seed, Line line) {
+    const auto second = multiply_wide(line.epoch ^ uint32_t(seed), kMultiplier0);
+    set_keys(seed, {{0, 0}, {0, second.high}, {0, second.low}});
   }
 
   // One word of each of `count` lanes from `first` on.
@@ -44,8 +48,33 @@ class Philox {
     run<0, 4>(Neighbours{first}, count, out, stride);
   }
 
+  // For a `Line`: the blocks of `count` lanes from `first` on, one after another.
+  void line(uint32_t first, int64_t count, uint32_t* out) const { run<0, 4, true>(Neighbours{first}, count, out, 0); }
+
+  // The same for the listed lanes.
+  void scattered_line(const uint32_t* lanes, int64_t count, uint32_t* out) const {
+    run<0, 4, true>(Listed{lanes}, count, out, 0);
+  }
+
  private:
   using Keys = U32[2];
+
+  [[gnu::always_inline]] void set_keys(uint64_t seed, const uint32_t (&folded)[10][2]) {
+    uint32_t k0 = seed, k1 = seed >> 32;
+#pragma GCC unroll 10
+    for (int round = 0; round < 10; ++round, k0 += kKeyStep0, k1 += kKeyStep1) {
+      keys_[round][0] = splat<U32>(k0 ^ folded[round][0]);
+      keys_[round][1] = splat<U32>(k1 ^ folded[round][1]);
+    }
+  }
+
+  // `zip` works within four lanes, so blocks come out in order if they go in like this.
+  static U32 in_zip_order(U32 lanes) {
+    U32 ordered{};
+#pragma GCC unroll 16
+    for (int i = 0; i < kWidth; ++i) ordered[i] = lanes[i % 4 * (kWidth / 4) + i / 4];
+    return ordered;
+  }
 
   struct Neighbours {
     uint32_t first;
@@ -55,6 +84,8 @@ class Philox {
       const U32 numbers = lane_numbers();
       return (load<Word>(&numbers) + uint32_t(first + batch)) + i;
     }
+
+    U32 to_zip(int64_t batch, uint32_t i) const { return (in_zip_order(lane_numbers()) + uint32_t(first + batch)) + i; }
   };
 
   struct Listed {
@@ -64,6 +95,8 @@ class Philox {
     Word at(int64_t batch, uint32_t i) const {
       return load<Word>(lanes + batch + i);
     }
+
+    U32 to_zip(int64_t batch, uint32_t i) const { return in_zip_order(at<U32>(batch, i)); }
   };
 
   // The counters of one lane, or of a vector of lanes. Each round swaps the lanes of c0 and c2, and leaves c1 and c3 in
@@ -79,6 +112,28 @@ class Philox {
       c1 = Word{};
       c2 = second.high ^ load<Word>(&keys[1][1]);
       c3 = second.low;
+    }
+
+    [[gnu::always_inline]] void first_two_of_line(Word lanes, const Keys* keys) {
+      const auto first = multiply_wide(lanes, kMultiplier0);
+      const auto second = multiply_wide(first.high ^ load<Word>(&keys[0][1]), kMultiplier1);
+      c0 = second.high ^ load<Word>(&keys[1][0]);
+      c1 = second.low;
+      c2 = first.low ^ load<Word>(&keys[1][1]);
+      c3 = Word{};
+    }
+
+    [[gnu::always_inline]] void write_line(uint32_t* out) const {
+      if constexpr (sizeof(Word) == 4) {
+        write<0, 4>(out, 1);
+      } else {
+        const Pair even = zip(c0, c2), odd = zip(swap_lanes(c1), swap_lanes(c3));
+        const Pair early = zip(even.first, odd.first), late = zip(even.second, odd.second);
+        store(out, early.first);
+        store(out + kWidth, early.second);
+        store(out + 2 * kWidth, late.first);
+        store(out + 3 * kWidth, late.second);
+      }
     }
 
     [[gnu::always_inline]] void round(const Keys& keys) {
@@ -113,16 +168,22 @@ class Philox {
                 : run<3, 4>(lanes, count, out, 0);
   }
 
-  template <int kFirstWord, int kEndWord, class Lanes>
+  template <int kFirstWord, int kEndWord, bool kIsLine = false, class Lanes>
   [[gnu::noinline]] void run(Lanes lanes, int64_t count, uint32_t* out, int64_t stride) const {
     constexpr int kVectors = (kBatch - kScalarLanes) / kWidth;
-    for (int64_t i = 0; i < count; i += kBatch, out += kBatch) {
+    for (int64_t i = 0; i < count; i += kBatch, out += kIsLine ? 4 * kBatch : kBatch) {
       Counters<U32> vectors[kVectors];
       Counters<uint32_t> scalars[kInterleave];
 #pragma GCC unroll 4
       for (int c = 0; c < kInterleave; ++c) {
-        if (c < kVectors) vectors[c].first_two_rounds(lanes.template at<U32>(i, c * kWidth), keys_);
-        if (c < kScalarLanes) scalars[c].first_two_rounds(lanes.template at<uint32_t>(i, kVectors * kWidth + c), keys_);
+        const int scalar = kVectors * kWidth + c;
+        if constexpr (kIsLine) {
+          if (c < kVectors) vectors[c].first_two_of_line(lanes.to_zip(i, c * kWidth), keys_);
+          if (c < kScalarLanes) scalars[c].first_two_of_line(lanes.template at<uint32_t>(i, scalar), keys_);
+        } else {
+          if (c < kVectors) vectors[c].first_two_rounds(lanes.template at<U32>(i, c * kWidth), keys_);
+          if (c < kScalarLanes) scalars[c].first_two_rounds(lanes.template at<uint32_t>(i, scalar), keys_);
+        }
       }
 #pragma GCC unroll 8
       for (int round = 2; round < 10; ++round) {
@@ -136,8 +197,14 @@ class Philox {
       }
 #pragma GCC unroll 4
       for (int c = 0; c < kInterleave; ++c) {
-        if (c < kVectors) vectors[c].template write<kFirstWord, kEndWord>(out + c * kWidth, stride);
-        if (c < kScalarLanes) scalars[c].template write<kFirstWord, kEndWord>(out + kVectors * kWidth + c, stride);
+        const int scalar = kVectors * kWidth + c;
+        if constexpr (kIsLine) {
+          if (c < kVectors) vectors[c].write_line(out + 4 * c * kWidth);
+          if (c < kScalarLanes) scalars[c].write_line(out + 4 * scalar);
+        } else {
+          if (c < kVectors) vectors[c].template write<kFirstWord, kEndWord>(out + c * kWidth, stride);
+          if (c < kScalarLanes) scalars[c].template write<kFirstWord, kEndWord>(out + scalar, stride);
+        }
       }
     }
   }

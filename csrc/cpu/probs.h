@@ -36,8 +36,10 @@ inline int64_t probs_ticket(const ProbsJob& job, Row& row, const RowNoise& noise
   if (largest_bits >= 0x7F800000) return kInvalidTicket;
   if (largest_bits == 0) return kNoTicket;
   const float largest = load<float>(&largest_bits);
-  Race<GivenWeights> race({}, noise, job.first_element + column, job.first_token + column, largest);
-  return race.ticket(row, row.first_group_with(largest));
+  Winner winner(largest);
+  Race<GivenWeights, Winner>({}, noise, job.first_element + column, job.first_token + column, winner)
+      .run(row, row.first_group_with(largest));
+  return winner.ticket();
 }
 
 void sample_probs(const ProbsJob& job, int64_t row_begin, int64_t row_end) {
@@ -52,5 +54,40 @@ void sample_probs(const ProbsJob& job, int64_t row_begin, int64_t row_end) {
       best = std::max(best, probs_ticket(job, row, noise, r, column, count));
     }
     job.tickets[r] = best;
+  }
+}
+
+// Enters row `r`, and says whether its weights are valid.
+inline bool enter_row(const TopJob& job, Row& row, int64_t r, Leaders& leaders) {
+  const int64_t columns = job.probs.columns, first = job.is_per_row ? 0 : r * columns;
+  const uint64_t seed = job.seeds[job.is_per_row ? r : 0];
+  const FineNoise fine(seed, job.offset / 4, job.pieces_end[-1].end);
+  const Piece* piece = job.pieces;
+  leaders.restart(first);
+  for (int64_t column = 0, count; column < columns; column += count) {
+    while (piece->end <= first + column) ++piece;
+    const int64_t element = first + column - piece->begin;
+    count = std::min({columns - column, kLanes - element % kLanes, piece->end - (first + column)});
+    ProbsSummary summary;
+    row.open(r, column, count, summary);
+    const uint32_t largest_bits = largest_lane(summary.overall);
+    if (largest_bits >= 0x7F800000) return false;
+    const RowNoise noise{seed, job.offset / 4 + piece->extra_offset / 4, fine};
+    Race<GivenWeights, Leaders>({}, noise, element, first + column, leaders)
+        .run(row, row.first_group_with(load<float>(&largest_bits)));
+  }
+  return true;
+}
+
+void top_tickets(const TopJob& job, int64_t row_begin, int64_t row_end) {
+  Row row(job.probs, row_end, std::min(job.probs.columns, kLanes), GivenWeights::kNothing);
+  Leaders leaders(job.count, job.probs.columns);
+  for (int64_t r = row_begin; r < row_end; ++r) {
+    int64_t* out = job.tickets + r * job.count;
+    if (enter_row(job, row, r, leaders)) {
+      leaders.write(out);
+    } else {
+      std::fill_n(out, job.count, kInvalidTicket);
+    }
   }
 }

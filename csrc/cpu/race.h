@@ -1,4 +1,4 @@
-// The first argmax of weight / noise, without drawing the noise of tokens that cannot win.
+// The largest of weight / noise, without drawing the noise of tokens that cannot win.
 
 struct RowNoise {
   uint64_t seed, first_block;  // of the piece
@@ -11,27 +11,27 @@ struct RowNoise {
 //   kept(values, tokens)   the same, but 0 for the tokens that are out of the race
 //   lowest(token)          no lower value is in the race, from this token on
 //   lowest_with(weight)    no lower value weighs this much
-template <class Weights>
+template <class Weights, class Standings>
 class Race {
  public:
   // Column 0 is `first_element` of the piece, and `first_token`. No group may straddle two rows of the stream.
-  Race(const Weights& weights, const RowNoise& noise, int64_t first_element, int64_t first_token, float largest)
+  Race(const Weights& weights, const RowNoise& noise, int64_t first_element, int64_t first_token, Standings& standings)
       : weights_(weights),
         noise_(noise),
         first_element_(first_element),
         first_token_(first_token),
-        large_(largest >= 0x1p16f),
-        scale_(large_ ? 0x1p-64f : 0x1p64f) {}
+        standings_(standings),
+        scale_(standings.scale) {
+    follow_the_bar();
+  }
 
   // The group `top` holds the heaviest token. It runs first, to set a score that prunes the rest.
-  int64_t ticket(Row& row, int64_t top) {
+  void run(Row& row, int64_t top) {
     constexpr int64_t kStreamRow = kLanes / kGroup;
     run_groups(row, top, top + 1, -1);
     for (int64_t g = 0, end = row.groups(); g < end && end > 1; g += kStreamRow) {
       run_groups(row, g, std::min(g + kStreamRow, end), top);
     }
-    const int64_t score = load<int32_t>(&best_) + (large_ ? int64_t{128} << 23 : 0);
-    return score << 31 | (kTokenMask - best_token_);
   }
 
  private:
@@ -126,27 +126,23 @@ class Race {
   [[gnu::noinline]] void judge(F32 values, U32 words, U32 lanes) {
     if (!at_least(values, splat<F32>(weights_.lowest(0))) || !might_win(values, words)) return;
     const U32 tokens = lanes + token_of_lane_zero_;
-    const F32 scores = weights_.kept(values, tokens) * scale_ / noise_.fine.refine(-exact_log(uniform(words)), tokens);
-    const float score = largest_lane(scores);
-    if (score < best_ || score == 0) return;
-    // Lanes ascend, so this is the first.
-    const uint32_t token = tokens[__builtin_ctz(at_least(scores, splat<F32>(score)))];
-    best_token_ = score > best_ ? token : std::min(token, best_token_);
-    best_ = score;
+    const F32 noise = noise_.fine.refine(-exact_log(uniform(words)), tokens);
+    if (standings_.enter(weights_.kept(values, tokens), noise, tokens)) follow_the_bar();
+  }
+
+  void follow_the_bar() {
     // The slack covers the rounding of the weights, the quotient and the bounds.
-    to_beat_ = score * ((1.0f - 0x1p-16f) * FineNoise::kCell);
+    to_beat_ = standings_.bar() * ((1.0f - 0x1p-16f) * FineNoise::kCell);
     lightest_ = 1.5 * to_beat_ / scale_;
   }
 
   const Weights weights_;
   const RowNoise noise_;
   const int64_t first_element_, first_token_;
-  const bool large_;
-  const float scale_;                // keeps the winning quotient clear of overflow and underflow
+  Standings& standings_;
+  const float scale_;
   uint32_t token_of_lane_zero_ = 0;  // modulo 2^32
-  uint32_t best_token_ = 0;
-  float best_ = 0;
-  float to_beat_ = 0;    // the scaled weight that ties with the best, for each cell of noise
+  float to_beat_ = 0;                // the scaled weight that ties with the bar, for each cell of noise
   double lightest_ = 0;  // the weight that does so at the top of the lowest cell; wide, to be exact among denormals
   alignas(64) uint32_t lanes_[kQueue + kGroup];
   alignas(64) float values_[kQueue + kGroup];

@@ -81,10 +81,33 @@ inline void fill_round(const FillJob& job, const Transform& transform, int64_t r
   }
 }
 
-void fill_rounds(const FillJob& job, const Transform& transform) {
-  for (int64_t local = job.begin; local < job.end;) {
-    const int64_t round = (job.box.global_index(local) - job.origin) / kRound;
-    fill_round(job, transform, round);
-    local = job.box.count_before(job.origin + (round + 1) * kRound);
+// For neighbours within one row, from this element of the piece on. Most fills are, and need no cursors.
+inline void fill_in_one_row(const FillJob& job, const Transform& transform, int64_t element) {
+  const Philox philox(job.seed, job.first_block + element / kRound);
+  const int word = element / kLanes % 4;
+  const int64_t lane = element % kLanes, item_size = ascend::item_size(job.draw.dtype);
+  char* out = static_cast<char*>(job.out) + job.begin * item_size;
+  alignas(64) uint32_t words[kTileLanes];
+  for (int64_t i = 0, end = job.end - job.begin; i < end; i += kTileLanes) {
+    const int64_t count = std::min(end - i, kTileLanes);
+    philox.neighbours(word, lane + i, count, words);
+    transform(words, count, out + i * item_size);
   }
 }
+
+struct Rounds {
+  static constexpr bool kIsInRounds = true;
+
+  static void fill(const FillJob& job, const Transform& transform) {
+    const int64_t element = job.box.first + job.begin - job.origin;
+    if (job.box.rank == 1 && job.lane_end - job.lane_begin == kLanes &&
+        element % kLanes + (job.end - job.begin) <= kLanes) {
+      return fill_in_one_row(job, transform, element);
+    }
+    for (int64_t local = job.begin; local < job.end;) {
+      const int64_t round = (job.box.global_index(local) - job.origin) / kRound;
+      fill_round(job, transform, round);
+      local = job.box.count_before(job.origin + (round + 1) * kRound);
+    }
+  }
+};

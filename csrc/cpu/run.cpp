@@ -3,10 +3,10 @@
 #include <Python.h>
 
 #include <atomic>
-#include <new>
 #include <optional>
 
 #include "float_mode.h"
+#include "threads.h"
 
 namespace ascend {
 namespace {
@@ -14,7 +14,6 @@ namespace {
 constexpr int64_t kThreadElements = 16384;  // less work than this repays neither waking a thread nor freeing the GIL
 constexpr int64_t kLaneStep = 256;          // threads meet on whole tiles
 
-ParallelFor torch_parallel_for = nullptr;
 std::atomic<const Kernels*> chosen_kernels{supported_kernels()[0]};
 
 class WithoutGil {
@@ -36,11 +35,11 @@ void parallel(int64_t count, int64_t elements, Body body) {
   };
   elements = std::clamp<int64_t>(elements, 1, kThreadElements);
   if (count < kThreadElements && count * elements < kThreadElements) return call(0, count, &body);
+  const Threads threads;
   const WithoutGil released;
   const int64_t grain = kThreadElements / elements;
   if (count < 2 * grain) return call(0, count, &body);
-  // Scratch memory is all that a body can fail to get.
-  if (torch_parallel_for(0, count, grain, call, &body) != 0) throw std::bad_alloc();
+  threads.run(count, grain, call, &body);
 }
 
 // A row costs this many elements' time before its first column.
@@ -59,13 +58,9 @@ void release(int64_t, int64_t, void*) {
 }
 
 // torch gives each of its threads, the caller included, one share of a range that is long enough.
-void on_every_thread(void (*body)(int64_t, int64_t, void*)) {
-  if (torch_parallel_for(0, int64_t{1} << 30, 1, body, nullptr) != 0) throw std::bad_alloc();
-}
+void on_every_thread(RangeBody body) { Threads().run(int64_t{1} << 30, 1, body, nullptr); }
 
 }  // namespace
-
-void set_parallel_for(ParallelFor function) { torch_parallel_for = function; }
 
 const Kernels& current_kernels() { return *chosen_kernels.load(std::memory_order_relaxed); }
 
@@ -77,7 +72,10 @@ void run_fill(const Kernels& kernels, void* out, const Draw& draw, uint64_t seed
   const int64_t begin = box.count_before(piece_begin), end = box.count_before(piece_end);
   const FillJob job{out, draw, seed, offset / 4, box, piece_begin, begin, end, 0, kLanes};
   const auto fill = kernels.distributions[draw.distribution].fill;
-  if (box.rank == 1 && end - begin > kLanes) {
+  if (end - begin < kThreadElements) {
+    const StandardFloats standard;
+    fill(job);
+  } else if (kernels.distributions[draw.distribution].is_in_rounds && box.rank == 1 && end - begin > kLanes) {
     // Threads that split the lanes never compute the same Philox block twice.
     constexpr int64_t kSteps = kLanes / kLaneStep;
     parallel(kSteps, (end - begin) / kSteps, [&](int64_t first, int64_t last) {
@@ -94,6 +92,29 @@ void run_fill(const Kernels& kernels, void* out, const Draw& draw, uint64_t seed
       fill(part);
     });
   }
+}
+
+void run_fill_rows(const Kernels& kernels, void* out, const Draw& draw, const int64_t* seeds, int64_t rows,
+                   uint64_t offset, const Box& box, int64_t piece_begin, int64_t piece_end) {
+  if (box.count() == 0) return;
+  const int64_t begin = box.count_before(piece_begin), end = box.count_before(piece_end);
+  const int64_t row_bytes = box.count() * item_size(draw.dtype);
+  const auto for_rows = [&](int64_t first, int64_t last, auto fill) {
+    FillJob job{out, draw, 0, offset / 4, box, piece_begin, begin, end, 0, kLanes};
+    for (int64_t r = first; r < last; ++r) {
+      job.out = static_cast<char*>(out) + r * row_bytes;
+      if (draw.operand) job.draw.operand = static_cast<const char*>(draw.operand) + r * row_bytes;
+      job.seed = seeds[r];
+      fill(job);
+    }
+  };
+  if (end - begin > kLanes) {  // each row has work for many threads
+    return for_rows(0, rows, [&](const FillJob& job) {
+      run_fill(kernels, job.out, job.draw, job.seed, offset, box, piece_begin, piece_end);
+    });
+  }
+  parallel(rows, kRowElements + end - begin,
+           [&](int64_t first, int64_t last) { for_rows(first, last, kernels.distributions[draw.distribution].fill); });
 }
 
 void run_transform(const Kernels& kernels, const uint32_t* words, int64_t count, const Draw& draw, void* out) {
@@ -115,6 +136,16 @@ void run_sample_probs(const Kernels& kernels, const ProbsJob& job, int64_t rows)
 void run_sample_logits(const Kernels& kernels, const LogitsJob& job, int64_t rows) {
   parallel(rows, kRowElements + job.logits.columns,
            [&](int64_t begin, int64_t end) { kernels.sample_logits(job, begin, end); });
+}
+
+void run_top_tickets(const Kernels& kernels, const TopJob& job, int64_t rows) {
+  parallel(rows, kRowElements + job.probs.columns,
+           [&](int64_t begin, int64_t end) { kernels.top_tickets(job, begin, end); });
+}
+
+void run_kept_tokens(const Kernels& kernels, const KeptJob& job, int64_t rows) {
+  parallel(rows, kRowElements + job.logits.columns,
+           [&](int64_t begin, int64_t end) { kernels.kept_tokens(job, begin, end); });
 }
 
 void hold_standard_floats() { on_every_thread(hold); }

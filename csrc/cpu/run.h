@@ -8,11 +8,6 @@
 
 namespace ascend {
 
-// `torch_parallel_for`, of torch's stable C interface. It follows torch.set_num_threads.
-using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_t, int64_t, void*),
-                                void* context);
-void set_parallel_for(ParallelFor function);
-
 // One choice for the whole process. It starts as the fastest.
 const Kernels& current_kernels();
 void use_kernels(const Kernels& kernels);
@@ -27,10 +22,16 @@ inline void run_fill(const Kernels& kernels, void* out, const Draw& draw, uint64
   run_fill(kernels, out, draw, seed, offset, Box::whole(count), 0, count);
 }
 
+// The same for each of `rows` boxes that follow one another, each with a seed of its own.
+void run_fill_rows(const Kernels& kernels, void* out, const Draw& draw, const int64_t* seeds, int64_t rows,
+                   uint64_t offset, const Box& box, int64_t piece_begin, int64_t piece_end);
+
 void run_transform(const Kernels& kernels, const uint32_t* words, int64_t count, const Draw& draw, void* out);
 void run_fold_in(const uint64_t* seeds, const uint64_t* ids, int64_t count, uint64_t* out);
 void run_sample_probs(const Kernels& kernels, const ProbsJob& job, int64_t rows);
+void run_top_tickets(const Kernels& kernels, const TopJob& job, int64_t rows);
 void run_sample_logits(const Kernels& kernels, const LogitsJob& job, int64_t rows);
+void run_kept_tokens(const Kernels& kernels, const KeptJob& job, int64_t rows);
 
 // Between these, this thread and those of its pool are in the standard mode, for torch's own ops. They nest.
 void hold_standard_floats();

@@ -40,26 +40,26 @@ std::optional<double> real_of(py::handle value) {
 // An op's seed or offset.
 std::optional<TensorView> key_tensor(py::handle tensor) {
   const auto view = torch->view(tensor);
-  return view && view->scalar_type == kLong && view->rank == 1 && view->numel == 1 ? view : std::nullopt;
+  return view && view->dtype == DType::kInt64 && view->rank == 1 && view->numel == 1 ? view : std::nullopt;
 }
 
 std::optional<int64_t> value_of(const std::optional<TensorView>& key) {
   return key && key->is_cpu() ? std::optional(*reinterpret_cast<int64_t*>(key->data)) : std::nullopt;
 }
 
-std::optional<TensorView> fillable(py::handle x) {
-  if (!torch->is_simply_writable(x)) return std::nullopt;
+std::optional<TensorView> dense(py::handle x) {
   const auto view = torch->view(x);
-  const bool fits = view && view->float_dtype() && view->rank <= kMaxRank && view->numel <= kOnePiece;
-  return fits && view->is_contiguous() ? view : std::nullopt;
+  return view && view->rank <= kMaxRank && view->numel <= kOnePiece && view->is_contiguous() ? view : std::nullopt;
 }
+
+std::optional<TensorView> fillable(py::handle x) { return torch->is_simply_writable(x) ? dense(x) : std::nullopt; }
 
 // The caller has checked the draw's parameters.
 bool fill_with(py::handle x, Draw draw, std::optional<int64_t> seed, std::optional<int64_t> offset) {
   if (!seed || !offset || *offset < 0 || *offset % 4 || !torch->is_native()) return false;
   const auto out = fillable(x);
-  if (!out || !out->is_cpu()) return false;
-  draw.dtype = *out->float_dtype();
+  if (!out || !out->is_cpu() || !current_kernels().distributions[draw.distribution].gives(out->dtype)) return false;
+  draw.dtype = out->dtype;
   run_fill(current_kernels(), out->data, draw, *seed, *offset, out->numel);
   torch->increment_version(x);
   return true;
@@ -70,14 +70,52 @@ std::optional<Draw> exponential_of(py::handle lambd) {
   return rate > 0x1p-150 ? std::optional(Draw{kExponential, {}, {rate}}) : std::nullopt;
 }
 
-// For the public function, whose seed and offset are ints or tensors.
+// A public function's seed or offset is an int, here `number`, or a tensor.
+std::optional<int64_t> key_of(py::handle value, std::optional<int64_t> number) {
+  return number || !torch->is_ordinary(value) ? number : value_of(key_tensor(value));
+}
+
 bool fill_exponential(py::handle x, py::handle seed, py::handle offset, py::handle lambd) {
   const auto draw = exponential_of(lambd);
   if (!draw || !torch || !torch->is_unwatched(x)) return false;
-  const auto read = [](py::handle value, std::optional<int64_t> number) {
-    return number || !torch->is_ordinary(value) ? number : value_of(key_tensor(value));
-  };
-  return fill_with(x, *draw, read(seed, bits_of(seed)), read(offset, int64_of(offset)));
+  return fill_with(x, *draw, key_of(seed, bits_of(seed)), key_of(offset, int64_of(offset)));
+}
+
+// `prepare(x.dtype, *parameters)` gives a distribution's number and its reals, or None.
+std::optional<Draw> prepared(py::handle x, const py::list& parameters, py::handle prepare, bool with_operand) {
+  for (const py::handle each : parameters) {
+    if (!PyFloat_CheckExact(each.ptr()) && !PyLong_CheckExact(each.ptr())) return std::nullopt;
+  }
+  if (!torch || !torch->is_unwatched(x)) return std::nullopt;
+  const py::object found = prepare(x.attr("dtype"), *parameters);
+  if (found.is_none()) return std::nullopt;
+  const auto [distribution, reals] = found.cast<std::pair<int, py::tuple>>();
+  if (distribution < 0 || distribution >= current_kernels().distribution_count) return std::nullopt;
+  const Distribution& wanted = current_kernels().distributions[distribution];
+  if (wanted.takes_operand != with_operand || reals.size() != size_t(wanted.reals)) return std::nullopt;
+  Draw draw{distribution, {}, {}};
+  for (int i = 0; i < wanted.reals; ++i) draw.reals[i] = reals[i].cast<double>();
+  return draw;
+}
+
+bool fill_prepared(py::handle x, py::handle seed, const py::list& parameters, py::handle prepare) {
+  const auto draw = prepared(x, parameters, prepare, false);
+  return draw && fill_with(x, *draw, key_of(seed, bits_of(seed)), 0);
+}
+
+// A new tensor, for a distribution whose operand is `x`. `record(x, (result,), seed, *parameters)` tells autograd.
+py::object map_prepared(py::handle x, py::handle typed_seed, const py::list& parameters, py::handle prepare,
+                        py::handle record) {
+  auto draw = prepared(x, parameters, prepare, true);
+  if (!draw || !torch->is_native() || torch->is_in_forward_ad()) return py::none();
+  const auto seed = key_of(typed_seed, bits_of(typed_seed));
+  const auto operand = dense(x);
+  if (!seed || !operand || !operand->is_cpu() || !is_float(operand->dtype)) return py::none();
+  py::object result = call(torch->new_like, x);
+  draw->dtype = operand->dtype;
+  draw->operand = operand->data;
+  run_fill(current_kernels(), torch->view(result).value().data, *draw, *seed, 0, operand->numel);
+  return torch->needs_grad(x) ? record(x, py::make_tuple(result), *seed, *parameters) : result;
 }
 
 // The op's composite, in front of the one in Python. The dispatcher has summed up the tensors and the thread in the
@@ -110,7 +148,7 @@ py::object in_front_of_exponential_op(py::handle slow) {
 bool is_plain_device_fill(py::handle keys, py::handle x, py::handle seed, py::handle offset_tensor, py::handle offset) {
   if (!torch || !torch->is_eager(keys) || int64_of(offset).value_or(1) % 4) return false;
   const auto out = fillable(x);
-  if (!out || out->is_cpu()) return false;
+  if (!out || out->is_cpu() || !is_float(out->dtype)) return false;
   const auto is_beside_out = [&](const std::optional<TensorView>& key) {
     return key && key->device_type == out->device_type && key->device_index == out->device_index;
   };
@@ -143,8 +181,8 @@ bool read_rows(py::handle value, bool may_spread, Parse parse, Allowed allowed, 
     std::fill(rows.begin(), rows.end(), *number);
   } else {
     const auto view = torch->is_ordinary(value) ? torch->view(value) : std::nullopt;
-    if (!view || !view->is_cpu() || view->scalar_type != (std::is_integral_v<T> ? kLong : kFloat) || view->rank != 1 ||
-        size_t(view->numel) != rows.size()) {
+    if (!view || !view->is_cpu() || view->dtype != (std::is_integral_v<T> ? DType::kInt64 : DType::kFloat32) ||
+        view->rank != 1 || size_t(view->numel) != rows.size()) {
       return false;
     }
     for (size_t row = 0; row < rows.size(); ++row) rows[row] = reinterpret_cast<T*>(view->data)[row * view->strides[0]];
@@ -161,11 +199,11 @@ struct Batch {
   bool read(py::handle tensor, py::handle typed_seeds, py::handle typed_positions) {
     if (!torch || !torch->is_unwatched(tensor) || !torch->is_native()) return false;
     const auto view = torch->view(tensor);
-    if (!view || !view->is_cpu() || !view->float_dtype() || view->rank != 2 || view->sizes[1] > kMaxLogits)
+    if (!view || !view->is_cpu() || !is_float(view->dtype) || view->rank != 2 || view->sizes[1] > kMaxLogits)
       return false;
     // The seeds' length is checked first, so that an expanded tensor allocates nothing here.
     if (PyObject_Size(typed_seeds.ptr()) != view->sizes[0]) return PyErr_Clear(), false;
-    matrix = {view->data, *view->float_dtype(), view->sizes[1], view->strides[0], view->strides[1]};
+    matrix = {view->data, view->dtype, view->sizes[1], view->strides[0], view->strides[1]};
     increment = 4 * ((matrix.columns + kRound - 1) / kRound);
     seeds.resize(view->sizes[0]);
     positions.resize(seeds.size());
@@ -213,13 +251,12 @@ auto setting_parser(float neutral, double most) {
 
 py::object sample_logits(py::handle logits, py::handle seeds, py::handle positions, py::handle typed_temperature,
                          py::handle typed_top_k, py::handle typed_top_p, py::handle typed_min_p) {
-  if (!typed_min_p.is_none()) return py::none();
   constexpr float kLargest = std::numeric_limits<float>::max();
   const StandardFloats standard;
   Batch batch;
   if (!batch.read(logits, seeds, positions)) return py::none();
   const size_t rows = batch.seeds.size();
-  std::vector<float> temperature(rows), top_p(rows);
+  std::vector<float> temperature(rows), top_p(rows), min_p(rows);
   std::vector<int64_t> top_k(rows);
   const auto count_of = [](py::handle value) { return value.is_none() ? 0 : int64_of(value); };
   if (!read_rows(
@@ -227,11 +264,14 @@ py::object sample_logits(py::handle logits, py::handle seeds, py::handle positio
           temperature) ||
       !read_rows(
           typed_top_k, true, count_of, [](int64_t k) { return k >= -1; }, top_k) ||
-      !read_rows(typed_top_p, true, setting_parser(1, 1), [](float p) { return p > 0 && p <= 1; }, top_p)) {
+      !read_rows(
+          typed_top_p, true, setting_parser(1, 1), [](float p) { return p > 0 && p <= 1; }, top_p) ||
+      !read_rows(typed_min_p, true, setting_parser(0, 1), [](float p) { return p >= 0 && p <= 1; }, min_p)) {
     return py::none();
   }
   return batch.tokens([&](int64_t* tickets) {
-    const LogitsJob job{batch.matrix, batch.streams(), temperature.data(), top_k.data(), top_p.data(), tickets};
+    const LogitsJob job{
+        batch.matrix, batch.streams(), {temperature.data(), top_k.data(), top_p.data(), min_p.data()}, tickets};
     run_sample_logits(current_kernels(), job, rows);
   });
 }
@@ -241,6 +281,8 @@ py::object sample_logits(py::handle logits, py::handle seeds, py::handle positio
 void bind_shortcuts(py::module_& module) {
   module.def("enable_shortcuts", [](const py::object& means) { torch = means.is_none() ? nullptr : new Torch(means); });
   module.def("try_exponential", fill_exponential);
+  module.def("try_fill", fill_prepared);
+  module.def("try_map", map_prepared);
   module.def("in_front_of_exponential_op", in_front_of_exponential_op);
   module.def("is_plain_device_fill", is_plain_device_fill);
   module.def("try_fold_in", fold_ints);

@@ -3,18 +3,46 @@
 constexpr int64_t kTileLanes = 256;  // the words of a tile stay in L1 until they are transformed
 constexpr int kTileVectors = kTileLanes / kWidth;
 
+// A distribution derives from this, hides what does not hold for it, is built from its `kReals` reals, and has
+//
+//   transform<Format>(words, count, out)            for `count` elements: a multiple of `kStep`, and a tile at most
+//   transform<Format>(words, count, operand, out)   the same, if it `kTakesOperand`
+struct DefaultTraits {
+  static constexpr int kStep = kWidth;
+  static constexpr int kWords = 1;     // for each element
+  static constexpr int kTogether = 1;  // elements that need each other's words
+  static constexpr bool kGivesFloats = true, kGivesIntegers = false, kTakesOperand = false;
+};
+
+template <class Format, class Values, class Element = typename Format::Element>
+inline void transform_tile(const Values& values, const uint32_t* words, int64_t count, const Element* operand,
+                           Element* out) {
+  if constexpr (Values::kTakesOperand) {
+    values.template transform<Format>(words, count, operand, out);
+  } else {
+    values.template transform<Format>(words, count, out);
+  }
+}
+
 template <class Format, class Values>
-void transform_as(const Values& values, const uint32_t* words, int64_t count, void* destination) {
-  auto* out = static_cast<typename Format::Element*>(destination);
-  const int64_t whole = count / kWidth * kWidth;
+void transform_as(const void* distribution, const uint32_t* words, int64_t count, const void* source,
+                  void* destination) {
+  using Element = typename Format::Element;
+  constexpr int kStep = Values::kStep, kWords = Values::kWords;
+  const Values values = *static_cast<const Values*>(distribution);  // no store can change a copy
+  auto* out = static_cast<Element*>(destination);
+  const auto* operand = Values::kTakesOperand ? static_cast<const Element*>(source) : out;
+  const int64_t whole = count / kStep * kStep;
   for (int64_t i = 0; i < whole; i += kTileLanes) {
-    values.template transform<Format>(words + i, std::min(whole - i, kTileLanes) / kWidth, out + i);
+    transform_tile<Format>(values, words + i * kWords, std::min(whole - i, kTileLanes), operand + i, out + i);
   }
   if (whole < count) {
-    uint32_t last_words[kWidth] = {};
-    typename Format::Element last[kWidth];
-    std::copy(words + whole, words + count, last_words);
-    values.template transform<Format>(last_words, 1, last);
+    uint32_t last_words[kStep * kWords] = {};
+    Element last[kStep] = {};
+    const int64_t end = (count + Values::kTogether - 1) / Values::kTogether * Values::kTogether;
+    std::copy(words + whole * kWords, words + end * kWords, last_words);
+    if (Values::kTakesOperand) std::copy(operand + whole, operand + count, last);
+    transform_tile<Format>(values, last_words, kStep, last, last);
     std::copy_n(last, count - whole, out + whole);
   }
 }
@@ -23,44 +51,59 @@ void transform_as(const Values& values, const uint32_t* words, int64_t count, vo
 class Transform {
  public:
   template <class Values>
-  Transform(const Values& values, DType dtype) : values_(&values), apply_(FOR_FORMAT(dtype, applier, values)) {}
+  Transform(const Values& values, DType dtype) : words_each(Values::kWords), values_(&values), apply_(nullptr) {
+    if constexpr (Values::kGivesFloats) {
+      if (is_float(dtype)) apply_ = FOR_FORMAT(dtype, applier, values);
+    }
+    if constexpr (Values::kGivesIntegers) {
+      if (dtype == DType::kInt8) apply_ = applier<Integer<uint8_t>>(values);
+      if (dtype == DType::kInt16) apply_ = applier<Integer<uint16_t>>(values);
+      if (dtype == DType::kInt32) apply_ = applier<Integer<uint32_t>>(values);
+      if (dtype == DType::kInt64) apply_ = applier<Integer<uint64_t>>(values);
+    }
+  }
 
-  void operator()(const uint32_t* words, int64_t count, void* out) const { apply_(values_, words, count, out); }
+  // `operand` may be `out`.
+  void operator()(const uint32_t* words, int64_t count, void* out, const void* operand = nullptr) const {
+    apply_(values_, words, count, operand, out);
+  }
+
+  const int words_each;
 
  private:
-  using Apply = void (*)(const void* values, const uint32_t* words, int64_t count, void* out);
-
-  template <class Format, class Values>
-  static void apply(const void* values, const uint32_t* words, int64_t count, void* out) {
-    transform_as<Format>(*static_cast<const Values*>(values), words, count, out);
-  }
+  using Apply = void (*)(const void* values, const uint32_t* words, int64_t count, const void* operand, void* out);
 
   template <class Format, class Values>
   static Apply applier(const Values&) {
-    return apply<Format, Values>;
+    return transform_as<Format, Values>;
   }
 
   const void* values_;
   Apply apply_;
 };
 
-// Says which words a job's elements get, and hands them to `transform`.
-using Layout = void(const FillJob& job, const Transform& transform);
-
-template <class Values, Layout layout>
+// A layout's `fill` says which words a job's elements get, and hands them to a Transform.
+template <class Values, class Layout>
 void fill_with(const FillJob& job) {
   const Values values(job.draw.reals.data());
-  layout(job, Transform(values, job.draw.dtype));
+  Layout::fill(job, Transform(values, job.draw.dtype));
 }
 
 template <class Values>
 void transform_with(const uint32_t* words, int64_t count, const Draw& draw, void* out) {
   const Values values(draw.reals.data());
-  Transform(values, draw.dtype)(words, count, out);
+  Transform(values, draw.dtype)(words, count, out, draw.operand);
 }
 
-template <class Values, Layout layout>
+template <class Values, class Layout>
 constexpr Distribution distribution(const char* name) {
-  static_assert(Values::kReals <= Draw::kMaxReals);
-  return {name, Values::kReals, fill_with<Values, layout>, transform_with<Values>};
+  static_assert(Values::kReals <= Draw::kMaxReals && kTileLanes % Values::kStep == 0);
+  return {name,
+          Values::kReals,
+          Values::kGivesFloats,
+          Values::kGivesIntegers,
+          Values::kTakesOperand,
+          Layout::kIsInRounds,
+          fill_with<Values, Layout>,
+          transform_with<Values>};
 }

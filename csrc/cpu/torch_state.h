@@ -13,22 +13,40 @@ namespace ascend {
 namespace py = pybind11;
 
 // The numbers of c10::ScalarType, which torch's stable C interface returns.
-enum ScalarType : int32_t { kLong = 4, kHalf = 5, kFloat = 6, kBFloat16 = 15 };
+enum ScalarType : int32_t { kByte, kChar, kShort, kInt, kLong, kHalf, kFloat, kBool = 11, kBFloat16 = 15 };
+
+inline std::optional<DType> dtype_of(int32_t scalar_type) {
+  switch (scalar_type) {
+    case kFloat:
+      return DType::kFloat32;
+    case kHalf:
+      return DType::kFloat16;
+    case kBFloat16:
+      return DType::kBFloat16;
+    case kLong:
+      return DType::kInt64;
+    case kInt:
+      return DType::kInt32;
+    case kShort:
+      return DType::kInt16;
+    case kByte:
+    case kChar:
+    case kBool:
+      return DType::kInt8;
+    default:
+      return std::nullopt;
+  }
+}
 
 // A dense tensor whose storage holds all of its elements. It is valid until Python runs again.
 struct TensorView {
   char* data;
-  int32_t scalar_type, device_type, device_index;
+  DType dtype;
+  int32_t device_type, device_index;
   int64_t rank, numel, storage_offset, storage_bytes;
   const int64_t *sizes, *strides;
 
   bool is_cpu() const { return device_type == 0; }
-  int64_t item_size() const { return scalar_type == kLong ? 8 : scalar_type == kFloat ? 4 : 2; }
-
-  std::optional<DType> float_dtype() const {
-    if (scalar_type == kLong) return std::nullopt;
-    return scalar_type == kFloat ? DType::kFloat32 : scalar_type == kHalf ? DType::kFloat16 : DType::kBFloat16;
-  }
 
   bool is_contiguous() const {
     for (int64_t d = rank - 1, step = 1; d >= 0; step *= sizes[d--]) {
@@ -47,25 +65,53 @@ inline py::object call(py::handle function, py::handle argument = {}) {
 
 inline bool holds(py::handle function, py::handle argument = {}) { return call(function, argument).ptr() == Py_True; }
 
+// A `functools.partial(getattr, owner, name)`, without the cost of calling it.
+class Attribute {
+ public:
+  explicit Attribute(py::handle partial)
+      : owner_(partial.attr("args")[py::int_(0)]), name_(partial.attr("args")[py::int_(1)]) {}
+
+  py::object get() const { return py::getattr(owner_, name_); }
+
+ private:
+  py::object owner_, name_;
+};
+
+// The same for the `__get__` of one of Tensor's own properties.
+class Property {
+ public:
+  explicit Property(py::handle getter) : descriptor_(getter.attr("__self__")) {}
+
+  py::object of(py::handle tensor) const {
+    PyObject* result = Py_TYPE(descriptor_.ptr())->tp_descr_get(descriptor_.ptr(), tensor.ptr(), nullptr);
+    if (!result) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(result);
+  }
+
+ private:
+  py::object descriptor_;
+};
+
 class Torch {
  public:
-  explicit Torch(const py::dict& means) {
+  explicit Torch(const py::dict& means)
+      : dual_level_(means["dual_level"]),
+        fixed_backend_(means["fixed_backend"]),
+        impl_address_(means["impl_address"]),
+        requires_grad_(means["requires_grad"]) {
     for (auto [name, member] : {std::pair{"tensor_types", &tensor_types_},
                                 {"key_bits", &key_bits_},
                                 {"keys_of_tensor", &keys_of_tensor_},
                                 {"keys_of_thread", &keys_of_thread_},
                                 {"has_torch_function", &has_torch_function_},
                                 {"is_profiling", &is_profiling_},
-                                {"dual_level", &dual_level_},
                                 {"is_native", &is_native_},
-                                {"fixed_backend", &fixed_backend_},
                                 {"native", &native_},
-                                {"impl_address", &impl_address_},
-                                {"requires_grad", &requires_grad_},
                                 {"is_grad_enabled", &is_grad_enabled_},
                                 {"is_inference", &is_inference_},
                                 {"is_inference_mode_enabled", &is_inference_mode_enabled_},
                                 {"increment_versions", &increment_versions_},
+                                {"new_like", &new_like},
                                 {"new_tokens", &new_tokens}}) {
       *member = means[name];
     }
@@ -84,7 +130,7 @@ class Torch {
     bind(get_strides_, "aoti_torch_get_strides");
   }
 
-  bool is_native() const { return call(fixed_backend_).is(native_) || holds(is_native_); }
+  bool is_native() const { return fixed_backend_.get().is(native_) || holds(is_native_); }
   bool is_eager(py::handle keys) const {
     return !(PyLong_AsUnsignedLongLongMask(call(key_bits_, keys).ptr()) & not_eager_);
   }
@@ -103,46 +149,53 @@ class Torch {
     return false;
   }
 
+  bool needs_grad(py::handle tensor) const {
+    return requires_grad_.of(tensor).ptr() == Py_True && holds(is_grad_enabled_);
+  }
+  bool is_in_forward_ad() const { return PyLong_AsLong(dual_level_.get().ptr()) >= 0; }
+
   // With no more to tell autograd than a new version.
   bool is_simply_writable(py::handle tensor) const {
-    return !(holds(requires_grad_, tensor) && holds(is_grad_enabled_)) && PyLong_AsLong(call(dual_level_).ptr()) < 0 &&
+    return !needs_grad(tensor) && !is_in_forward_ad() &&
            !(holds(is_inference_, tensor) && !holds(is_inference_mode_enabled_));
   }
 
   // For a tensor whose keys are eager. Nothing for an empty one, or one of another dtype.
   std::optional<TensorView> view(py::handle tensor) const {
     // A handle is the address of an at::Tensor, which holds nothing but this pointer.
-    void* impl = PyLong_AsVoidPtr(call(impl_address_, tensor).ptr());
+    void* impl = PyLong_AsVoidPtr(impl_address_.of(tensor).ptr());
     TensorView view{};
-    if (get_dtype_(&impl, &view.scalar_type) || get_device_type_(&impl, &view.device_type) ||
+    int32_t scalar_type;
+    if (get_dtype_(&impl, &scalar_type) || get_device_type_(&impl, &view.device_type) ||
         get_device_index_(&impl, &view.device_index) || get_rank_(&impl, &view.rank) ||
         get_sizes_(&impl, &view.sizes) || get_strides_(&impl, &view.strides) ||
         get_offset_(&impl, &view.storage_offset) || get_storage_bytes_(&impl, &view.storage_bytes)) {
       return std::nullopt;
     }
-    const int32_t type = view.scalar_type;
+    const auto dtype = dtype_of(scalar_type);
     int64_t end = view.storage_offset + 1;
     view.numel = 1;
     for (int64_t d = 0; d < view.rank; ++d) {
       view.numel *= view.sizes[d];
       end += (view.sizes[d] - 1) * view.strides[d];
     }
-    const bool is_known = type == kLong || type == kHalf || type == kFloat || type == kBFloat16;
-    if (!is_known || view.numel == 0 || end * view.item_size() > view.storage_bytes) return std::nullopt;
+    if (!dtype || view.numel == 0 || end * item_size(*dtype) > view.storage_bytes) return std::nullopt;
+    view.dtype = *dtype;
     return get_data_(&impl, &view.data) || !view.data ? std::nullopt : std::optional(view);
   }
 
   void increment_version(py::handle tensor) const { call(increment_versions_, py::make_tuple(tensor)); }
 
-  py::object new_tokens;
+  py::object new_like, new_tokens;
 
  private:
   template <class T>
   using Getter = int32_t (*)(void** handle, T* result);
 
+  Attribute dual_level_, fixed_backend_;
+  Property impl_address_, requires_grad_;
   py::object tensor_types_, key_bits_, keys_of_tensor_, keys_of_thread_, has_torch_function_, is_profiling_,
-      dual_level_, increment_versions_, fixed_backend_, native_, is_native_, impl_address_, requires_grad_,
-      is_grad_enabled_, is_inference_, is_inference_mode_enabled_;
+      increment_versions_, native_, is_native_, is_grad_enabled_, is_inference_, is_inference_mode_enabled_;
   uint64_t not_eager_;
   Getter<char*> get_data_;
   Getter<int32_t> get_dtype_, get_device_type_, get_device_index_;

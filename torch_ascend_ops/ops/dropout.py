@@ -5,6 +5,7 @@ from typing import Any, SupportsFloat
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .. import _torch, sharding
 from ..arguments import as_float, check_tensor
@@ -12,6 +13,7 @@ from ..definition.bounds import check_probability
 from ..definition.distributions import DROPOUT
 from ..layout import PLACE_SCHEMA, Layout
 from ..library import LIBRARY, Keys, composite, kernel
+from ..routes.shortcuts import preparer, try_map
 from . import draw, samples
 from .contract import needs_grad
 from .family import BLOCK_SCHEMA
@@ -19,6 +21,7 @@ from .info import OPS, OpInfo
 from .seeds import Seed, Sizes, as_block, as_key
 
 OP, NAME = "stateless_dropout", "dropout"
+_prepare = preparer(OP, DROPOUT, lambda typed: [as_float(OP, "p", typed[0])])
 
 
 def _like(x: Tensor, *arguments: Any) -> Tensor:
@@ -43,6 +46,19 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 
 torch.library.register_autograd(_dropped.op, _backward, setup_context=_remember, lib=LIBRARY)
 _dropped.vmap_by_loop()
+
+
+class _Recorded(torch.autograd.Function):
+    """Gives the shortcut's result its backward. The result comes in a tuple, or autograd would take it for an input."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, result: tuple[Tensor], seed: int, p: float) -> Tensor:
+        ctx.seed, ctx.p = seed, p
+        return result[0]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:
+        return stateless_dropout(grads[0], ctx.seed, ctx.p), None, None, None
 
 
 def _drop_local(keys: Keys, x: Tensor, source: draw.Source, layout: Layout) -> Tensor:
@@ -80,6 +96,9 @@ def stateless_dropout(
     start: Sizes | None = None,
 ) -> Tensor:
     """`x / (1 - p)`, with each element 0 at the probability `p`. Unless `training`, it is `x` itself."""
+    is_ordinary = training is True and whole is None and start is None and not is_dynamo_compiling()
+    if is_ordinary and (result := try_map(x, seed, [p], _prepare, _Recorded.apply)) is not None:
+        return result
     check_tensor(OP, "x", x)
     number, key = as_float(OP, "p", p), as_key(OP, seed, 0, x.shape)
     if not training:

@@ -1,14 +1,16 @@
 """A distribution's two ops, `stateless_NAME_` and `stateless_NAME`, and the bodies of its two public functions."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ..arguments import as_float, as_ints, check_tensor
 from ..definition.distributions import Distribution
 from ..library import Keys, composite
+from ..routes.shortcuts import preparer, try_fill
 from . import draw
 from .info import OPS, Call, OpInfo
 from .seeds import Seed, Sizes, as_block, as_key, device_of
@@ -28,6 +30,7 @@ class Family:
             list(defaults),
             list(defaults.values()),
         )
+        self._prepare = preparer(self.op, distribution, self._numbers)
         typed = ", ".join(
             f"{self.schema_type} {name}" + ("" if value is None else f"={value}") for name, value in defaults.items()
         )
@@ -48,6 +51,14 @@ class Family:
         """The operand, the reals and the ints."""
         return None, [as_float(op, name, value) for name, value in zip(self.names, parameters)], []
 
+    def _numbers(self, parameters: Sequence[float]) -> list[float]:
+        _, reals, ints = self.convert(self.op, cast(Tensor, None), parameters)  # only an operand needs the tensor
+        return [*reals, *ints]
+
+    def _took_shortcut(self, x: Tensor, seed: Seed, parameters: Sequence[Any], whole: Any, start: Any) -> bool:
+        is_whole = whole is None and start is None
+        return is_whole and not is_dynamo_compiling() and try_fill(x, seed, list(parameters), self._prepare)
+
     def _arguments(
         self, op: str, x: Tensor, seed: Seed, parameters: Sequence[Any], whole: Any, start: Any
     ) -> tuple[Any, ...]:
@@ -58,6 +69,8 @@ class Family:
     def fill(
         self, x: Tensor, seed: Seed, parameters: Sequence[Any], whole: Sizes | None, start: Sizes | None
     ) -> Tensor:
+        if self._took_shortcut(x, seed, parameters, whole, start):
+            return x
         check_tensor(f"{self.op}_", "x", x)
         return draw.fill(x, *self._arguments(f"{self.op}_", x, seed, parameters, whole, start))
 
@@ -74,6 +87,8 @@ class Family:
         tensors = [each for each in (seed, *parameters) if isinstance(each, Tensor)]
         device = device_of(*tensors) if device is None else device
         x = draw.new_result(self.op, self.name, as_ints(self.op, "size", size), dtype, device, *tensors)
+        if self._took_shortcut(x, seed, parameters, whole, start):
+            return x
         return draw.fill(x, *self._arguments(self.op, x, seed, parameters, whole, start))
 
     def register(self, function: Callable[..., Tensor], peer: Callable[[Tensor], Call], *parameters: Any) -> None:

@@ -1,6 +1,6 @@
 """The native CPU kernel."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import torch
 from torch import Tensor
@@ -9,18 +9,27 @@ from .. import _cpu, _torch
 from ..arguments import shown
 from ..definition import fine_noise
 from ..definition.box import Shard
-from ..definition.distributions import Draw
+from ..definition.distributions import DISTRIBUTIONS, NOISE, Draw, Words
 from ..definition.sampler_settings import SETTINGS, Settings
-from ..definition.stream import pieces
+from ..definition.sampling import Kept
+from ..definition.stream import DTYPES, Piece, pieces
 from ..errors import InvalidArgumentError
 from ..key import Key, RowKeys
 from ..memory import check_storage
 from .base import FILLS, Job, Route
 from .plain import PlainTorch
+from .slabs import standard_floats
 
 DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
+DTYPE_CODES |= {torch.bool: 3, torch.uint8: 3, torch.int8: 3, torch.int16: 4, torch.int32: 5, torch.int64: 6}
 
 _cpu.set_parallel_for(_torch.c_function("torch_parallel_for"))
+_cpu.set_openmp(
+    _torch.c_function("GOMP_parallel"),
+    _torch.c_function("omp_get_thread_num"),
+    _torch.c_function("omp_get_num_threads"),
+    torch.get_num_threads,
+)
 
 
 def _address(op: str, tensor: Tensor, dtypes: Collection[torch.dtype], numel: int) -> int:
@@ -32,7 +41,15 @@ def _address(op: str, tensor: Tensor, dtypes: Collection[torch.dtype], numel: in
 
 
 def _matrix(op: str, rows: Tensor) -> tuple[int, int, torch.Size, tuple[int, ...]]:
-    return _address(op, rows, DTYPE_CODES, rows.numel()), DTYPE_CODES[rows.dtype], rows.shape, rows.stride()
+    return _address(op, rows, DTYPES, rows.numel()), DTYPE_CODES[rows.dtype], rows.shape, rows.stride()
+
+
+def _settings(op: str, logits: Tensor, settings: Settings) -> tuple[list[Tensor | None], list[int]]:
+    """The tensors, for the caller to hold, and their addresses."""
+    with standard_floats(logits.device):
+        held = [each if each is None else each.contiguous() for each in settings.as_tensors(len(logits), logits.device)]
+    pairs = zip(held, SETTINGS)
+    return held, [0 if each is None else _address(op, each, [setting.dtype], len(logits)) for each, setting in pairs]
 
 
 class NativeCpu(PlainTorch):
@@ -41,20 +58,33 @@ class NativeCpu(PlainTorch):
     takes_device_keys = False
 
     def serves(self, job: Job, device: torch.device) -> bool:
-        return job.kind not in FILLS or job.distribution in _cpu.DISTRIBUTIONS
+        is_native = job.kind not in FILLS or job.distribution in _cpu.DISTRIBUTIONS
+        return is_native or DISTRIBUTIONS[job.distribution].words is Words.OPERAND  # made from uniform values
 
     def filler(self, op: str, device: torch.device) -> Route:
         return self
 
+    def fuses(self, draw: Draw, operand: Tensor) -> bool:
+        is_plain = operand.is_cpu and operand.is_contiguous() and not operand.is_neg()
+        return draw.distribution.name in _cpu.DISTRIBUTIONS and operand.dtype in DTYPES and is_plain
+
     def fill_dense(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        box, total = shard or Shard.whole(out.numel())
-        address, dtype = _address(key.op, out, DTYPE_CODES, box.numel), DTYPE_CODES[out.dtype]
-        index = _cpu.DISTRIBUTIONS.index(draw.distribution.name)
-        for piece in pieces(total, out.dtype, box.first, box.end):
-            offset = key.offset + piece.offset
-            _cpu.current_kernels().fill(
-                address, dtype, index, draw.parameters, key.seed, offset, box, piece.begin, piece.end
-            )
+        # A copy, because `out` may hold the seeds.
+        seeds = None if key.seed_tensor is None else key.seed_tensor.clone(memory_format=torch.contiguous_format)
+        rows = 1 if seeds is None else len(seeds)
+        box, total = shard or Shard.whole(out.numel() // rows)
+        address = _address(key.op, out, DTYPE_CODES, rows * box.numel)
+        operand = 0 if draw.operand is None else _address(key.op, draw.operand, [out.dtype], out.numel())
+        what = address, DTYPE_CODES[out.dtype], _cpu.DISTRIBUTIONS.index(draw.distribution.name), draw.parameters
+        splits = draw.distribution.words is Words.GRID
+        for piece in pieces(total, out.dtype, box.first, box.end) if splits else [Piece(0, total, 0)]:
+            where = key.offset + piece.offset, box, piece.begin, piece.end, operand
+            if seeds is None:
+                _cpu.current_kernels().fill(*what, key.seed, *where)
+            else:
+                _cpu.current_kernels().fill_rows(*what, _address(key.op, seeds, [torch.int64], rows), rows, *where)
+
+    fill_rows = fill_dense
 
     def fold_in(self, seeds: Tensor, ids: Tensor) -> Tensor:
         tensors = seeds.contiguous(), ids.contiguous(), seeds.new_empty(seeds.shape)
@@ -62,15 +92,20 @@ class NativeCpu(PlainTorch):
         _cpu.fold_in(seeds_at, ids_at, seeds.numel(), out_at)
         return tensors[-1]
 
-    def fine_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
+    def fine_noise(self, key: Key, shard: Shard, device: torch.device) -> Tensor:
         """One value in 4,096 is coarse, and a CPU can look for those."""
-        noise, following = self.coarse_noise(keys, shard, device)
+        key, (after, extra) = key.on_host(device), fine_noise.after(shard.total)
+        count = 1 if key.seed_tensor is None else len(key.seed_tensor)
+        noise, following = (torch.empty(count, n, dtype=torch.float32, device=device) for n in (shard.box.numel, 2))
+        self.fill(noise, NOISE, key, shard)
+        self.fill(following, NOISE, key.advanced(extra), after)
         rows, columns = (noise < fine_noise.COARSE_BELOW).nonzero(as_tuple=True)
         if len(rows):
-            steps = fine_noise.steps_of(shard.box.global_index(columns) // fine_noise.GROUP)
-            places = fine_noise.places(following[rows], steps[:, None])[:, 0]
-            noise[rows, columns] = fine_noise.spread(noise[rows, columns], places)
-        return noise
+            with standard_floats(device):
+                steps = fine_noise.steps_of(shard.box.global_index(columns) // fine_noise.GROUP)
+                places = fine_noise.places(following[rows], steps[:, None])[:, 0]
+                noise[rows, columns] = fine_noise.spread(noise[rows, columns], places)
+        return noise.squeeze(0)
 
     def probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
         held = keys.seeds.contiguous(), keys.positions.contiguous()
@@ -86,18 +121,31 @@ class NativeCpu(PlainTorch):
         assert best is not None
         return best
 
-    def logits_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
-        if isinstance(settings.min_p, Tensor) or settings.min_p:
-            return super().logits_tickets(logits, keys, settings)
-        with _cpu.StandardFloats():
-            per_row = keys.seeds, keys.positions, *settings.as_tensors(len(logits), logits.device)[:3]
-        held = [each if each is None else each.contiguous() for each in per_row]
-        dtypes = torch.int64, torch.int64, *(setting.dtype for setting in SETTINGS)
-        seeds, positions, temperature, top_k, top_p = (
-            0 if each is None else _address(keys.op, each, [dtype], len(logits)) for each, dtype in zip(held, dtypes)
+    def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:
+        key, rows = key.on_host(probs.device), torch.atleast_2d(probs)
+        seeds = (
+            rows.new_full([1], key.seed, dtype=torch.int64) if key.seed_tensor is None else key.seed_tensor.contiguous()
         )
-        tickets = logits.new_empty(len(logits), dtype=torch.int64)
+        address = _address(key.op, seeds, [torch.int64], len(rows) if key.is_per_row else 1)
+        total = rows.shape[key.is_per_row :].numel()
+        noise = address, key.is_per_row, key.offset, list(pieces(total, torch.float32, 0, total))
+        tickets = probs.new_empty((*probs.shape[:-1], count), dtype=torch.int64)
+        _cpu.current_kernels().top_tickets(_matrix(key.op, rows), *noise, count, tickets.data_ptr())
+        return tickets
+
+    def logits_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+        held = keys.seeds.contiguous(), keys.positions.contiguous()
+        seeds, positions = (_address(keys.op, each, [torch.int64], len(logits)) for each in held)
+        _held, addresses = _settings(keys.op, logits, settings)
+        tickets = torch.empty_like(held[0])
         _cpu.current_kernels().sample_logits(
-            _matrix(keys.op, logits), seeds, positions, keys.increment, temperature, top_k, top_p, tickets.data_ptr()
+            _matrix(keys.op, logits), seeds, positions, keys.increment, addresses, tickets.data_ptr()
         )
         return tickets
+
+    def kept_tokens(self, op: str, logits: Tensor, settings: Settings) -> Kept:
+        _held, addresses = _settings(op, logits, settings)
+        per_row = (logits.new_empty(len(logits), dtype=dtype) for dtype in (torch.int64, torch.float32))
+        kept = Kept(logits.new_empty(logits.shape, dtype=torch.bool), *per_row)
+        _cpu.current_kernels().kept_tokens(_matrix(op, logits), addresses, *(each.data_ptr() for each in kept))
+        return kept

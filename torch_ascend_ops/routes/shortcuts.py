@@ -1,13 +1,15 @@
 """Gives csrc/cpu/shortcuts.cpp what it needs of torch. Without any one of these, Python serves every call."""
 
 import functools
-import operator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _cpu, _torch
+from ..definition.distributions import Distribution, Draw
+from ..errors import InvalidArgumentError
 from ..library import NOT_EAGER
 from ..transfers import CPU
 from .choice import BACKENDS, fixed_backend, is_native
@@ -37,11 +39,12 @@ MEANS: dict[str, Any] = {
     "fixed_backend": fixed_backend,
     "native": BACKENDS[0],
     "impl_address": _torch.impl_address,
-    "requires_grad": operator.attrgetter("requires_grad"),
+    "requires_grad": Tensor.requires_grad.__get__,  # type: ignore[attr-defined]
     "is_grad_enabled": torch.is_grad_enabled,
     "is_inference": Tensor.is_inference,
     "is_inference_mode_enabled": torch.is_inference_mode_enabled,
     "increment_versions": _torch.increment_versions,
+    "new_like": functools.partial(torch.empty_like, memory_format=torch.contiguous_format),
     "new_tokens": functools.partial(torch.empty, dtype=torch.int64, device=CPU),
 } | {f"aoti_torch_get_{name}": _torch.c_function(f"aoti_torch_get_{name}") for name in _GETTERS}
 
@@ -49,5 +52,24 @@ _cpu.enable_shortcuts(MEANS if all(MEANS.values()) else None)
 
 # Each declines, with False or None, any call that Python might refuse or that something might be watching.
 try_exponential, is_plain_device_fill = _cpu.try_exponential, _cpu.is_plain_device_fill
+try_fill, try_map = _cpu.try_fill, _cpu.try_map
 in_front_of_exponential_op = _cpu.in_front_of_exponential_op
 try_fold_in, try_sample_probs, try_sample_logits = _cpu.try_fold_in, _cpu.try_sample_probs, _cpu.try_sample_logits
+
+
+def preparer(
+    op: str, distribution: Distribution, convert: Callable[[tuple[float, ...]], Iterable[float]]
+) -> Callable[..., Any]:
+    """For `try_fill` and `try_map`. `convert` turns the numbers that were typed into the distribution's parameters."""
+
+    @functools.lru_cache(256, typed=True)
+    def prepare(dtype: torch.dtype, *typed: float) -> tuple[int, tuple[float, ...]] | None:
+        if distribution.name not in _cpu.DISTRIBUTIONS or dtype not in distribution.dtypes:
+            return None
+        try:
+            draw = Draw.of(op, distribution.name, dtype, *convert(typed))
+        except InvalidArgumentError:
+            return None
+        return _cpu.DISTRIBUTIONS.index(distribution.name), draw.parameters
+
+    return prepare

@@ -43,6 +43,13 @@ inline U16 truncate(U32 a) {
 }
 inline U32 extend(U16 a) { return (U32)_mm256_cvtepu16_epi32((__m128i)a); }
 
+inline Pair zip(U32 a, U32 b) {
+  return {(U32)_mm256_unpacklo_epi32((__m256i)a, (__m256i)b), (U32)_mm256_unpackhi_epi32((__m256i)a, (__m256i)b)};
+}
+inline Pair unzip(U32 a, U32 b) {
+  return {(U32)_mm256_shuffle_ps((__m256)a, (__m256)b, 0x88), (U32)_mm256_shuffle_ps((__m256)a, (__m256)b, 0xDD)};
+}
+
 inline Mask at_least(F32 a, F32 b) { return _mm256_movemask_ps((__m256)(a >= b)); }
 inline Mask less(I32 a, I32 b) { return _mm256_movemask_ps((__m256)(a < b)); }
 inline F32 look_up(const float* table, U32 index) {

@@ -46,6 +46,13 @@ inline F32 from_float16(U16 a) { return _mm512_cvtph_ps((__m256i)a); }
 inline U16 truncate(U32 a) { return (U16)_mm512_cvtepi32_epi16((__m512i)a); }
 inline U32 extend(U16 a) { return (U32)_mm512_cvtepu16_epi32((__m256i)a); }
 
+inline Pair zip(U32 a, U32 b) {
+  return {(U32)_mm512_unpacklo_epi32((__m512i)a, (__m512i)b), (U32)_mm512_unpackhi_epi32((__m512i)a, (__m512i)b)};
+}
+inline Pair unzip(U32 a, U32 b) {
+  return {(U32)_mm512_shuffle_ps((__m512)a, (__m512)b, 0x88), (U32)_mm512_shuffle_ps((__m512)a, (__m512)b, 0xDD)};
+}
+
 inline Mask at_least(F32 a, F32 b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
 inline Mask less(I32 a, I32 b) { return _mm512_cmplt_epi32_mask((__m512i)a, (__m512i)b); }
 inline F32 look_up(const float* table, U32 index) {

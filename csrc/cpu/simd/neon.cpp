@@ -40,6 +40,13 @@ inline F32 from_float16(U16 a) { return (F32)vcvt_f32_f16(vreinterpret_f16_u16((
 inline U16 truncate(U32 a) { return (U16)vmovn_u32((uint32x4_t)a); }
 inline U32 extend(U16 a) { return (U32)vmovl_u16((uint16x4_t)a); }
 
+inline Pair zip(U32 a, U32 b) {
+  return {(U32)vzip1q_u32((uint32x4_t)a, (uint32x4_t)b), (U32)vzip2q_u32((uint32x4_t)a, (uint32x4_t)b)};
+}
+inline Pair unzip(U32 a, U32 b) {
+  return {(U32)vuzp1q_u32((uint32x4_t)a, (uint32x4_t)b), (U32)vuzp2q_u32((uint32x4_t)a, (uint32x4_t)b)};
+}
+
 inline Mask mask_of(I32 condition) { return vaddvq_u32((uint32x4_t)(condition & I32{1, 2, 4, 8})); }
 inline Mask at_least(F32 a, F32 b) { return mask_of(a >= b); }
 inline Mask less(I32 a, I32 b) { return mask_of(a < b); }

@@ -32,11 +32,12 @@ inline U32 extend(U16 a) { return __builtin_convertvector(a, U32); }
 constexpr int32_t kExponentBiasGap = (127 - 15) << 23;
 
 inline U16 to_float16(F32 a) {
-  const I32 bits = (I32)a;
+  const I32 bits = (I32)a & 0x7FFFFFFF;
   const I32 normal = (bits - kExponentBiasGap + 0xFFF + (bits >> 13 & 1)) >> 13;
   // Floats from 0.5 to 1 are spaced as float16's subnormals are, so this addition rounds to them.
-  const I32 subnormal = (I32)(a + 0.5f) - (I32)splat<F32>(0.5f);
-  return truncate((U32)(a < 0x1p-14f ? subnormal : minimum(normal, splat<I32>(0x7C00))));
+  const I32 subnormal = (I32)((F32)bits + 0.5f) - (I32)splat<F32>(0.5f);
+  const I32 magnitude = (F32)bits < 0x1p-14f ? subnormal : minimum(normal, splat<I32>(0x7C00));
+  return truncate((U32)(a == a ? magnitude : 0x7E00 | (bits >> 13 & 0x1FF)) | ((U32)a >> 16 & 0x8000));
 }
 
 inline F32 from_float16(U16 a) {
@@ -47,6 +48,9 @@ inline F32 from_float16(U16 a) {
   const I32 value = magnitude < 0x400 ? subnormal : magnitude < 0x7C00 ? normal : normal + kExponentBiasGap;
   return (F32)((U32)value | (bits & 0x8000) << 16);
 }
+
+inline Pair zip(U32 a, U32 b) { return {U32{a[0], b[0], a[1], b[1]}, U32{a[2], b[2], a[3], b[3]}}; }
+inline Pair unzip(U32 a, U32 b) { return {U32{a[0], a[2], b[0], b[2]}, U32{a[1], a[3], b[1], b[3]}}; }
 
 inline Mask mask_of(I32 condition) {
   const I32 bits = condition & I32{1, 2, 4, 8};

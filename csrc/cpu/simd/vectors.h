@@ -6,8 +6,9 @@
 //   mix                        the xor of all three
 //   multiply_add               fused if `kFused`
 //   to_float, widen, narrow    conversions that round to nearest even
-//   to_float16, from_float16   the same; `to_float16` sees no negative number and no NaN
+//   to_float16, from_float16   the same
 //   truncate, extend           between 32 and 16 bits, for values that fit
+//   zip, unzip                 in each four lanes, from abcd and ABCD to aAbB and cCdD, and back
 //   at_least, less             comparisons, one bit a lane
 //   look_up                    one of eight floats, by the low three bits of each index
 //   pin                        where that helps, makes the compiler compute four values here and not reorder their work
@@ -24,6 +25,10 @@ constexpr Mask kAllLanes = (Mask{1} << kWidth) - 1;
 
 struct Product {
   U32 high, low;
+};
+
+struct Pair {
+  U32 first, second;
 };
 
 struct Halves {

@@ -1,0 +1,117 @@
+// The layout `line` of docs/stream.md: block `b` holds words `4 b` to `4 b + 3`.
+
+class Line {
+ public:
+  static constexpr bool kIsInRounds = false;
+
+  static void fill(const FillJob& job, const Transform& transform) {
+    for (Line line(job, transform); line.local_ < job.end;) {
+      const uint32_t epoch = line.epoch();
+      const Philox philox(job.seed, Philox::Line{epoch});
+      while (line.local_ < job.end && line.epoch() == epoch)
+        line.is_direct() ? line.stream(philox) : line.gather(philox);
+    }
+  }
+
+ private:
+  static constexpr int64_t kBlocks = 64;  // at a time
+  static constexpr int64_t kShortRun = 64;
+  static constexpr int64_t kBytesAhead = 2048;
+
+  Line(const FillJob& job, const Transform& transform)
+      : job_(job),
+        transform_(transform),
+        shift_(transform.words_each == 1 ? 2 : 0),
+        size_(item_size(job.draw.dtype)),
+        local_(job.begin) {
+    find_run();
+  }
+
+  void find_run() {
+    const int64_t length = job_.box.run_length();
+    index_ = job_.box.global_index(local_);
+    left_ = std::min(job_.end - local_, length - local_ % length);
+  }
+
+  void advance(int64_t count) {
+    local_ += count;
+    index_ += count;
+    if ((left_ -= count) == 0 && local_ < job_.end) find_run();
+  }
+
+  int64_t block() const { return index_ >> shift_; }
+  uint32_t epoch() const { return block() >> 32; }
+  int64_t into_block() const { return index_ - (block() << shift_); }
+  bool is_direct() const { return left_ >= kShortRun && into_block() == 0; }
+
+  // How much of the run lies in that many blocks, and in this epoch.
+  int64_t within(int64_t blocks) const {
+    const int64_t in_epoch = (int64_t{1} << 32) - uint32_t(block());
+    return std::min(left_, (std::min(blocks, in_epoch) << shift_) - into_block());
+  }
+
+  int64_t blocks_of(int64_t count) const { return ((into_block() + count - 1) >> shift_) + 1; }
+  char* out() const { return static_cast<char*>(job_.out) + local_ * size_; }
+
+  const char* operand() const {
+    return job_.draw.operand ? static_cast<const char*>(job_.draw.operand) + local_ * size_ : nullptr;
+  }
+
+  // Straight into the tensor.
+  void stream(const Philox& philox) {
+    alignas(64) uint32_t words[4 * kBlocks];
+    const int64_t count = within(kBlocks);
+    // Short bursts defeat the CPU's own prefetcher.
+    for (int64_t byte = kBytesAhead; byte < std::min(kBytesAhead + count * size_, left_ * size_); byte += 64) {
+      __builtin_prefetch(out() + byte, 1);
+      if (operand()) __builtin_prefetch(operand() + byte);
+    }
+    philox.line(block(), blocks_of(count), words);
+    transform_(words, count, out(), operand());
+    advance(count);
+  }
+
+  // Short runs, and the starts of long ones, are drawn together as whole blocks and then cut out.
+  void gather(const Philox& philox) {
+    struct Cut {
+      int64_t first, bytes;
+    } cuts[kBlocks];
+    alignas(64) uint32_t lanes[kBlocks] = {}, words[4 * kBlocks];
+    alignas(64) char values[4 * kBlocks * sizeof(int64_t)];
+    if (operand()) std::memset(values, 0, (kBlocks << shift_) * size_);
+    char* destination = out();
+    int64_t blocks = 0, cut_count = 0;
+    for (const uint32_t ours = epoch(); blocks < kBlocks && local_ < job_.end && epoch() == ours && !is_direct();) {
+      const int64_t count = within(left_ >= 2 * kShortRun ? 1 : kBlocks - blocks);
+      const Cut cut = cuts[cut_count++] = {((blocks << shift_) + into_block()) * size_, count * size_};
+      if (operand()) std::memcpy(values + cut.first, operand(), cut.bytes);
+      for (int64_t b = 0, end = blocks_of(count); b < end; ++b) lanes[blocks++] = block() + b;
+      advance(count);
+    }
+    philox.scattered_line(lanes, blocks, words);
+    transform_(words, blocks << shift_, values, values);
+    for (int64_t c = 0; c < cut_count; destination += cuts[c++].bytes) {
+      std::memcpy(destination, values + cuts[c].first, cuts[c].bytes);
+    }
+  }
+
+  const FillJob& job_;
+  const Transform& transform_;
+  const int shift_;  // from elements to blocks
+  const int64_t size_;
+  int64_t local_, index_, left_;  // the next element, here and in the whole tensor, and how much of its run is left
+};
+
+// The `m` of a word: its low 23 bits, as a fraction.
+inline F32 fraction_of(U32 word) { return (F32)((word & 0x7FFFFF) | 0x3F800000) - 1.0f; }
+
+// Compares `m` with a probability, in integers.
+class Chance {
+ public:
+  explicit Chance(double p) : limit_(std::ceil(p * 0x1p23)) {}
+
+  I32 comes_up(U32 word) const { return (I32)(word & 0x7FFFFF) < limit_; }
+
+ private:
+  int32_t limit_;
+};
