@@ -14,9 +14,10 @@ class Line {
   }
 
  private:
-  static constexpr int64_t kBlocks = 64;  // at a time
+  static constexpr int64_t kBlocks = 64;  // gathered at a time
+  // With fewer at a time, Philox and a long transform push each other out of the CPU's cache of decoded instructions.
+  static constexpr int64_t kStreamedBlocks = 256;
   static constexpr int64_t kShortRun = 64;
-  static constexpr int64_t kBytesAhead = 2048;
 
   Line(const FillJob& job, const Transform& transform)
       : job_(job),
@@ -59,13 +60,8 @@ class Line {
 
   // Straight into the tensor.
   void stream(const Philox& philox) {
-    alignas(64) uint32_t words[4 * kBlocks];
-    const int64_t count = within(kBlocks);
-    // Short bursts defeat the CPU's own prefetcher.
-    for (int64_t byte = kBytesAhead; byte < std::min(kBytesAhead + count * size_, left_ * size_); byte += 64) {
-      __builtin_prefetch(out() + byte, 1);
-      if (operand()) __builtin_prefetch(operand() + byte);
-    }
+    alignas(64) uint32_t words[4 * kStreamedBlocks];
+    const int64_t count = within(kStreamedBlocks);
     philox.line(block(), blocks_of(count), words);
     transform_(words, count, out(), operand());
     advance(count);

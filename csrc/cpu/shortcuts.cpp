@@ -2,6 +2,8 @@
 // error comes from Python. tests/test_shortcuts.py holds the two to each other.
 #include "shortcuts.h"
 
+#include <sys/mman.h>
+
 #include "float_mode.h"
 #include "run.h"
 #include "torch_state.h"
@@ -55,7 +57,7 @@ std::optional<TensorView> dense(py::handle x) {
 std::optional<TensorView> fillable(py::handle x) { return torch->is_simply_writable(x) ? dense(x) : std::nullopt; }
 
 // The caller has checked the draw's parameters.
-bool fill_with(py::handle x, Draw draw, std::optional<int64_t> seed, std::optional<int64_t> offset) {
+bool fill_with(py::handle x, Draw& draw, std::optional<int64_t> seed, std::optional<int64_t> offset) {
   if (!seed || !offset || *offset < 0 || *offset % 4 || !torch->is_native()) return false;
   const auto out = fillable(x);
   if (!out || !out->is_cpu() || !current_kernels().distributions[draw.distribution].gives(out->dtype)) return false;
@@ -76,7 +78,7 @@ std::optional<int64_t> key_of(py::handle value, std::optional<int64_t> number) {
 }
 
 bool fill_exponential(py::handle x, py::handle seed, py::handle offset, py::handle lambd) {
-  const auto draw = exponential_of(lambd);
+  auto draw = exponential_of(lambd);
   if (!draw || !torch || !torch->is_unwatched(x)) return false;
   return fill_with(x, *draw, key_of(seed, bits_of(seed)), key_of(offset, int64_of(offset)));
 }
@@ -99,8 +101,18 @@ std::optional<Draw> prepared(py::handle x, const py::list& parameters, py::handl
 }
 
 bool fill_prepared(py::handle x, py::handle seed, const py::list& parameters, py::handle prepare) {
-  const auto draw = prepared(x, parameters, prepare, false);
+  auto draw = prepared(x, parameters, prepare, false);
   return draw && fill_with(x, *draw, key_of(seed, bits_of(seed)), 0);
+}
+
+// Faulting in a new tensor's small pages takes several times as long as filling it. From this size on malloc maps each
+// block anew, so the advice ends with the tensor.
+void ask_for_huge_pages([[maybe_unused]] const TensorView& fresh) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t kHugePage = 2 << 20, kOwnMapping = 32 << 20;
+  const uintptr_t bytes = fresh.storage_bytes, skipped = -reinterpret_cast<uintptr_t>(fresh.data) % kHugePage;
+  if (bytes >= kOwnMapping) madvise(fresh.data + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
 }
 
 // A new tensor, for a distribution whose operand is `x`. `record(x, (result,), seed, *parameters)` tells autograd.
@@ -114,14 +126,16 @@ py::object map_prepared(py::handle x, py::handle typed_seed, const py::list& par
   py::object result = call(torch->new_like, x);
   draw->dtype = operand->dtype;
   draw->operand = operand->data;
-  run_fill(current_kernels(), torch->view(result).value().data, *draw, *seed, 0, operand->numel);
+  const TensorView out = torch->view(result).value();
+  ask_for_huge_pages(out);
+  run_fill(current_kernels(), out.data, *draw, *seed, 0, operand->numel);
   return torch->needs_grad(x) ? record(x, py::make_tuple(result), *seed, *parameters) : result;
 }
 
 // The op's composite, in front of the one in Python. The dispatcher has summed up the tensors and the thread in the
 // first argument, and dropped those at the end that have their defaults. pybind11's own call would add a tenth.
 PyObject* exponential_op(PyObject* slow, PyObject* const* arguments, Py_ssize_t count) try {
-  const auto draw = exponential_of(count > 5 ? arguments[5] : nullptr);
+  auto draw = exponential_of(count > 5 ? arguments[5] : nullptr);
   if (count >= 4 && draw && torch && torch->is_eager(arguments[0])) {
     const auto base = value_of(key_tensor(arguments[3])), extra = count > 4 ? int64_of(arguments[4]) : 0;
     int64_t total;

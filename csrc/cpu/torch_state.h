@@ -97,7 +97,6 @@ class Torch {
   explicit Torch(const py::dict& means)
       : dual_level_(means["dual_level"]),
         fixed_backend_(means["fixed_backend"]),
-        impl_address_(means["impl_address"]),
         requires_grad_(means["requires_grad"]) {
     for (auto [name, member] : {std::pair{"tensor_types", &tensor_types_},
                                 {"key_bits", &key_bits_},
@@ -115,6 +114,7 @@ class Torch {
                                 {"new_tokens", &new_tokens}}) {
       *member = means[name];
     }
+    impl_offset_ = means["impl_offset"].cast<size_t>();
     not_eager_ = means["not_eager"].cast<uint64_t>();
     const auto bind = [&](auto& function, const char* name) {
       function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(means[name].cast<uintptr_t>());
@@ -162,8 +162,10 @@ class Torch {
 
   // For a tensor whose keys are eager. Nothing for an empty one, or one of another dtype.
   std::optional<TensorView> view(py::handle tensor) const {
+    if (!PyObject_TypeCheck(tensor.ptr(), reinterpret_cast<PyTypeObject*>(PyTuple_GET_ITEM(tensor_types_.ptr(), 0))))
+      return std::nullopt;
     // A handle is the address of an at::Tensor, which holds nothing but this pointer.
-    void* impl = PyLong_AsVoidPtr(impl_address_.of(tensor).ptr());
+    void* impl = *reinterpret_cast<void**>(reinterpret_cast<char*>(tensor.ptr()) + impl_offset_);
     TensorView view{};
     int32_t scalar_type;
     if (get_dtype_(&impl, &scalar_type) || get_device_type_(&impl, &view.device_type) ||
@@ -193,10 +195,11 @@ class Torch {
   using Getter = int32_t (*)(void** handle, T* result);
 
   Attribute dual_level_, fixed_backend_;
-  Property impl_address_, requires_grad_;
+  Property requires_grad_;
   py::object tensor_types_, key_bits_, keys_of_tensor_, keys_of_thread_, has_torch_function_, is_profiling_,
       increment_versions_, native_, is_native_, is_grad_enabled_, is_inference_, is_inference_mode_enabled_;
   uint64_t not_eager_;
+  size_t impl_offset_;
   Getter<char*> get_data_;
   Getter<int32_t> get_dtype_, get_device_type_, get_device_index_;
   Getter<int64_t> get_rank_, get_offset_, get_storage_bytes_;

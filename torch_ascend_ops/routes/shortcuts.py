@@ -1,5 +1,6 @@
 """Gives csrc/cpu/shortcuts.cpp what it needs of torch. Without any one of these, Python serves every call."""
 
+import ctypes
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -26,6 +27,15 @@ _GETTERS = (
     "strides",
 )
 
+
+def _impl_offset() -> int:
+    """Where in a tensor's Python object its C++ tensor is, or 0. Asking each time would cost a fifth of a small call."""
+    probe, size = torch.empty(0, device=CPU), ctypes.sizeof(ctypes.c_void_p)
+    offsets = range(object.__basicsize__, Tensor.__basicsize__, size) if _torch.impl_address else ()
+    found = (at for at in offsets if ctypes.c_void_p.from_address(id(probe) + at).value == _torch.impl_address(probe))
+    return next(found, 0)
+
+
 MEANS: dict[str, Any] = {
     "tensor_types": (Tensor, torch.nn.Parameter),
     "key_bits": _torch.key_bits,
@@ -38,7 +48,7 @@ MEANS: dict[str, Any] = {
     "is_native": is_native,
     "fixed_backend": fixed_backend,
     "native": BACKENDS[0],
-    "impl_address": _torch.impl_address,
+    "impl_offset": _impl_offset(),
     "requires_grad": Tensor.requires_grad.__get__,  # type: ignore[attr-defined]
     "is_grad_enabled": torch.is_grad_enabled,
     "is_inference": Tensor.is_inference,
