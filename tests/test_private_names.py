@@ -26,6 +26,8 @@ def test_no_other_module_has_one():
 
 @pytest.mark.parametrize("name", _torch.NAMES)
 def test_this_torch_has_it(name):
+    if name == "_C._remove_obj_from_tls" and torch.__version__ < "2.13":
+        pytest.skip("an older torch can only overwrite what it holds")
     assert operator.attrgetter(name)(torch) is not None
 
 
@@ -79,6 +81,27 @@ def test_what_is_left_for_backward_is_there_only_then():
         x.backward()
         assert _torch.left_for_backward("name") is None
     assert seen == ["left", None]
+
+
+def test_ops_and_their_kernels():
+    fill = torch.ops.aten.fill_.Scalar
+    assert {fill, torch.ops.ascend.stateless_dropout.default} < set(_torch.all_ops())
+    assert [each.name for each in _torch.arguments_of(fill)] == ["self", "value"]
+    below = _torch.keys_after(_torch.keys_of_tensor(torch.ones(1)), "BackendSelect")
+    assert _torch.key_bits(below) == _torch.key_bits(_torch.cpu_keys())
+    library = torch.library.Library("aten", "IMPL")
+    library.impl(fill, lambda x, value: x, "BackendSelect")
+    skipped, direct = torch.tensor(1).fill_(2), fill.redispatch(_torch.cpu_keys(), torch.tensor(1), 2)
+    _torch.destroy_library(library)
+    assert (skipped, direct, torch.tensor(1).fill_(2)) == (1, 2, 2)
+
+
+def test_dtensor_hooks():
+    with shard_of(torch.ones(2), 0, 1, 2) as sharded:
+        handlers = {torch.ops.aten.neg.default: lambda op, args, kwargs: args[0]}
+        with _torch.dtensor_hooks(handlers, lambda original, function, *args, **kwargs: function):
+            assert (-sharded).to_local().sum() == 2 and torch.distributed.tensor.ones(2) is torch.ones
+        assert (-sharded).to_local().sum() == -2
 
 
 WITHOUT_ANY = """

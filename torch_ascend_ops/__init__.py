@@ -17,6 +17,7 @@ from .errors import (
     RouteWarning,
     UnsupportedChipError,
 )
+from .generate import generate
 from .ops import released as _released  # noqa: F401
 from .ops.any import any as any
 from .ops.bernoulli import stateless_bernoulli, stateless_bernoulli_
@@ -34,6 +35,7 @@ from .ops.randperm import stateless_randperm
 from .ops.stack import stack
 from .ops.trunc_normal import stateless_trunc_normal, stateless_trunc_normal_
 from .ops.uniform import stateless_uniform, stateless_uniform_
+from .portable_random import use_portable_random
 from .processor import SeededSampler
 from .routes.choice import use_backend
 
@@ -54,6 +56,7 @@ __all__ = [
     "checks",
     "filter_logits",
     "fold_in",
+    "generate",
     "gumbel_softmax",
     "multinomial",
     "offset_increment",
@@ -77,4 +80,5 @@ __all__ = [
     "target",
     "token_logprobs",
     "use_backend",
+    "use_portable_random",
 ]

@@ -6,8 +6,9 @@ A name that torch has dropped never breaks the import. What needs it takes a slo
 import ctypes
 import functools
 import operator
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 import torch
@@ -99,13 +100,17 @@ def leave_for_backward(name: str, value: object) -> None:
         return
     if value is None and _unstash is not None:
         _unstash(name)
-    else:
-        _stash(name, value)
+        return
+    box = [value]
+    references = sys.getrefcount(box)
+    _stash(name, box)
+    if sys.getrefcount(box) == references:  # torch 2.7 gives up a reference later, without taking one now
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(box))
 
 
 def left_for_backward(name: str) -> Any:
     """What the thread that called `backward` left. None outside a backward pass."""
-    return _stashed(name) if _stash is not None and _backward_id() != -1 and _is_stashed(name) else None
+    return _stashed(name)[0] if _stash is not None and _backward_id() != -1 and _is_stashed(name) else None
 
 
 _recomputed_ops = _find("utils.checkpoint.SAC_IGNORED_OPS")
@@ -133,7 +138,13 @@ def local_tensor(tensor: Any) -> Tensor:
 def ranks_of_sibling_meshes(mesh: Any) -> list[int]:
     """The same on every rank. `mesh.mesh` holds only the slice that this rank is in."""
     with without_modes():
-        return mesh._layout.remap_to_tensor(mesh._rank_map).flatten().tolist()
+        if hasattr(mesh, "_rank_map"):
+            return mesh._layout.remap_to_tensor(mesh._rank_map).flatten().tolist()
+        root = torch.distributed.device_mesh._mesh_resources.get_root_mesh(mesh)  # before torch 2.10
+        if root is mesh or not set(mesh.mesh_dim_names) <= set(root.mesh_dim_names):
+            return mesh.mesh.flatten().tolist()
+        ours = [root.mesh_dim_names.index(name) for name in mesh.mesh_dim_names]
+        return root.mesh.permute([*(dim for dim in range(root.ndim) if dim not in ours), *ours]).flatten().tolist()
 
 
 def split_factor(placement: Any) -> int | None:
@@ -150,3 +161,48 @@ def constant_when_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 def unknown_int(fake: Any) -> torch.SymInt:
     """For an op's fake. The public `new_dynamic_size` is not negative, and breaks the graph by default."""
     return fake.fake_mode.shape_env.create_unbacked_symint()
+
+
+_op_names, _all_keys_after = _needed("_C._dispatch_get_all_op_names"), _needed("_C._dispatch_keyset_full_after")
+destroy_library: Callable[[torch.library.Library], None] = _needed("library.Library._destroy")
+
+
+def all_ops() -> Iterator[Any]:
+    """Every overload that the dispatcher has now."""
+    for full_name in _op_names():
+        namespace, _, name = full_name.partition("::")
+        packet, _, overload = name.partition(".")
+        op = getattr(getattr(getattr(torch.ops, namespace), packet, None), overload or "default", None)
+        if hasattr(op, "_schema"):  # a name may have kernels and no schema yet
+            yield op
+
+
+def arguments_of(op: Any) -> list[torch.Argument]:
+    return op._schema.arguments
+
+
+def keys_after(keys: Keys, name: str) -> Keys:
+    return keys & _all_keys_after(getattr(_key, name))
+
+
+def cpu_keys() -> Keys:
+    """With these, `redispatch` goes straight to an op's CPU kernel."""
+    return _key_set(_key.CPU)
+
+
+@contextmanager
+def dtensor_hooks(handlers: dict[Any, Any], factory: Callable[..., Tensor]) -> Iterator[None]:
+    """DTensors call `handlers[op](op, args, kwargs)`, and are made by `factory(original, torch_function, ...)`."""
+    from torch.distributed.tensor import DTensor, _api
+
+    table, original = DTensor._op_dispatcher._custom_op_handlers, _api._dtensor_init_helper
+    replaced = {op: table[op] for op in handlers if op in table}
+    table.update(handlers)
+    _api._dtensor_init_helper = functools.partial(factory, original)  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        _api._dtensor_init_helper = original
+        for op in handlers:
+            del table[op]
+        table.update(replaced)
