@@ -19,6 +19,8 @@ REALS = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.in
 MIXABLE = [*REALS, torch.complex64, torch.complex128]
 WIDE = [torch.uint16, torch.uint32, torch.uint64]
 
+needs_stored_graphs = pytest.mark.skipif(torch.__version__ < "2.13", reason="torch 2.13 wrote the stored graphs")
+
 seeds = st.integers(-(2**63), 2**64 - 1)
 offsets = st.integers(0, 2**61 - 1).map(lambda blocks: 4 * blocks)
 

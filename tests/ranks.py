@@ -82,7 +82,7 @@ def check_every_draw_on_plain_and_strided_shards(meshes):
         (meshes[1], [_StridedShard(1, split_factor=3), Replicate()]),
         (meshes[0], [_StridedShard(0, split_factor=2)]),
     ]
-    for shape in ((8, 12), (11, 7)):
+    for shape in ((8, 12), (11, 7)) if torch.__version__ >= "2.13" else [(8, 12)]:  # uneven strided shards are recent
         p, seeds = torch.rand(shape), torch.arange(shape[0])
         fills = [
             lambda x: ao.stateless_exponential_(x, 1),

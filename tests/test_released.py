@@ -6,7 +6,7 @@ import zipfile
 import pytest
 import torch
 from fake_world import mesh_of, shard_of
-from helpers import ROOT, assert_same
+from helpers import ROOT, assert_same, needs_stored_graphs
 
 import torch_ascend_ops as ao
 
@@ -26,6 +26,7 @@ def replay(path, name):
 
 @pytest.mark.parametrize("path", GRAPHS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 @pytest.mark.parametrize("name", ["native", "torch"])
+@needs_stored_graphs
 def test_a_stored_graph_gives_its_stored_outputs(path, name):
     program = path.name.partition(".")[0]
     with ao.use_backend(name):
@@ -37,6 +38,7 @@ def test_a_stored_graph_gives_its_stored_outputs(path, name):
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+@needs_stored_graphs
 def test_a_whole_graph_takes_a_dtensor(release):
     """torch exports DTensor code only decomposed, but a whole graph can be given one."""
     stored, module = torch.load(release / "results.pt"), torch.export.load(release / "noise.whole.pt2").module()

@@ -5,7 +5,7 @@ import itertools
 import oracle
 import pytest
 import torch
-from helpers import ROOT, assert_same, refused, state
+from helpers import ROOT, assert_same, needs_stored_graphs, refused, state
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
@@ -123,7 +123,7 @@ def stored_graph(x):
         lambda x: ao.any(x[..., None], -1, out=torch.zeros_like(x, dtype=torch.bool)),
         lambda x: ao.gumbel_softmax(x.detach(), 1),
         lambda x: ao.multinomial(x, 3, 1),
-        stored_graph,
+        pytest.param(stored_graph, marks=needs_stored_graphs),
         released_kernel,
     ],
 )

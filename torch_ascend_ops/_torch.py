@@ -206,3 +206,29 @@ def dtensor_hooks(handlers: dict[Any, Any], factory: Callable[..., Tensor]) -> I
         for op in handlers:
             del table[op]
         table.update(replaced)
+
+
+_asked_of_dynamo: list[bool] = []
+
+
+def _ask_dynamo(context: Any) -> None:
+    _asked_of_dynamo.append(context.get_local("number").is_dynamic())
+
+
+@constant_when_compiled
+def _answer_of_dynamo() -> bool:
+    return _asked_of_dynamo.pop()
+
+
+def is_symbol(number: Any) -> bool:
+    """Only while something traces, as these imports take seconds."""
+    from torch.fx.experimental import symbolic_shapes
+
+    if hasattr(symbolic_shapes, "has_static_value"):
+        return not symbolic_shapes.has_static_value(number)
+    if not torch.compiler.is_dynamo_compiling():  # torch 2.7
+        return bool(symbolic_shapes.free_symbols(number))
+    from torch._dynamo.comptime import comptime
+
+    comptime(_ask_dynamo)
+    return _answer_of_dynamo()

@@ -8,6 +8,7 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
+from . import _torch
 from .errors import InvalidArgumentError
 
 INT64_MAX = 2**63 - 1
@@ -77,9 +78,7 @@ def is_symbolic(number: Any) -> bool:
     """Under torch.compile a symbol passes for an int or a float, so `isinstance` cannot tell."""
     if not torch.compiler.is_dynamo_compiling() and not isinstance(number, (torch.SymInt, torch.SymFloat)):
         return False
-    from torch.fx.experimental.symbolic_shapes import has_static_value
-
-    return not has_static_value(number)
+    return _torch.is_symbol(number)
 
 
 def floats_tensor(numbers: Sequence[float], dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -205,7 +205,7 @@ def check_same_dtype(operands: Sequence[Any], *, op: str = "check_same_dtype", n
     """Tensors, dtypes and scalars agree, with no promotion. A Python number agrees with any dtype of its kind."""
     numbers = (bool, int, float, complex)
     typed = {i: _dtype(op, f"{name}[{i}]", each) for i, each in enumerate(operands) if type(each) not in numbers}
-    first = next(iter(typed.values()), None)
+    first = [*typed.values(), None][0]
     dtypes = [
         typed[i] if i in typed else first if first and type(each) is _python_type(first) else type(each).__name__
         for i, each in enumerate(operands)

@@ -56,7 +56,6 @@ class Key(NamedTuple):
     def of_ints(cls, op: str, seed: int, offset: int = 0) -> "Key":
         return cls(op, None, signed(seed), None, offset)
 
-    @property
     def fields(self) -> tuple[Tensor | None, int, Tensor | None, int]:
         """In the terms of KEY_SCHEMA."""
         return self.seed_tensor, self.seed, self.offset_tensor, self.offset

@@ -49,7 +49,7 @@ def composite(schema: str, shortcut: Callable[[Function], Function] = lambda slo
         name, op = _define(schema)
         function = shortcut(_torch.hidden_from_dynamo(function))
         # "Python" is for inference mode, where a DTensor would otherwise get the op before we do.
-        for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition", "Python"):
+        for key in ("CompositeImplicitAutograd", "FuncTorchBatched", "Python"):
             LIBRARY.impl(name, function, key, with_keyset=True)
         return op
 

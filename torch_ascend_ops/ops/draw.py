@@ -49,8 +49,8 @@ _SOURCE_FIELDS = len(Source._fields)
 def source_of(name: str, reals: list[float], ints: list[int], key: Key) -> Source:
     """For a public function. torch.compile traces this."""
     if any(is_symbolic(real) for real in reals):
-        return Source(key.op, name, [], floats_tensor(reals, torch.float64, CPU), ints, *key.fields)
-    return Source(key.op, name, reals, None, ints, *key.fields)
+        return Source(key.op, name, [], floats_tensor(reals, torch.float64, CPU), ints, *key.fields())
+    return Source(key.op, name, reals, None, ints, *key.fields())
 
 
 def split_arguments(arguments: Sequence[Any]) -> tuple[Source, Layout]:

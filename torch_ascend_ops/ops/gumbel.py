@@ -98,7 +98,7 @@ def gumbel_softmax(
     # As a tensor, so that annealing it does not compile anew at each step.
     scale = torch.ones((), dtype=torch.promote_types(logits.dtype, torch.float32), device=logits.device) * number
     return _gumbel_softmax(
-        logits, scale, bool(hard), as_int(OP, "dim", dim), *as_key(OP, seed, offset, logits.shape).fields
+        logits, scale, bool(hard), as_int(OP, "dim", dim), *as_key(OP, seed, offset, logits.shape).fields()
     )
 
 

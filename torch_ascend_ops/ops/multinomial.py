@@ -105,7 +105,7 @@ def multinomial(
     """
     check_tensor(OP, "probs", probs)
     count, key = as_int(OP, "num_samples", num_samples), as_key(OP, seed, offset, probs.shape[:-1])
-    return (_with_replacement if replacement else _multinomial)(probs, count, *key.fields)
+    return (_with_replacement if replacement else _multinomial)(probs, count, *key.fields())
 
 
 def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
