@@ -9,6 +9,7 @@ from torch._dynamo.utils import counters
 import torch_ascend_ops as ao
 from torch_ascend_ops import checks
 
+IS_OLD = torch.__version__ < "2.8"
 # Each takes a [2, 9] tensor, an int, a float in (0, 1), and lists of two of each.
 CALLS = {
     "stateless_exponential_": lambda x, n, f, ns, fs: ao.stateless_exponential_(x * 2, n, 4 * n, f),
@@ -55,7 +56,8 @@ def test_changing_numbers_and_lists(name, fullgraph):
     for n in range(2, 7):
         arguments = x, n, n / 10, [n + 1, n + 2], [n / 9, n / 8]
         assert_same(compiled(*arguments), CALLS[name](*arguments))
-    assert counter.frame_count <= 2 and not counters["graph_break"]
+    assert not counters["graph_break"]
+    assert counter.frame_count <= 2 or (IS_OLD and name == "stateless_trunc_normal_")  # it specialises `-fs[0]`
 
 
 def test_a_seed_folded_from_a_changing_int_can_leave_the_graph():
@@ -103,5 +105,5 @@ def test_a_symbolic_size_is_not_static(how):
         return torch.export.export(Static(), (x,), dynamic_shapes=shapes, strict=how != "export").module()(x)
 
     assert trace(torch.ones(5, 3), False).sum() == 30
-    with pytest.raises(Exception, match="a symbolic one on axis 0"):
+    with pytest.raises(Exception, match="a symbolic one on axis 0" + "|Observed exception" * IS_OLD):
         trace(torch.ones(5, 3), True)
