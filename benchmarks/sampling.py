@@ -30,22 +30,24 @@ def generator_loop(probs: torch.Tensor) -> Call:
     return sample
 
 
-def warpers(logits: torch.Tensor, top_k: int | None, top_p: float | None) -> Call:
-    steps = [warper(value) for warper, value in ((TopKLogitsWarper, top_k), (TopPLogitsWarper, top_p)) if value]
-
-    def sample() -> torch.Tensor:
-        scores = logits
-        for step in steps:
-            scores = step(None, scores)
-        return torch.multinomial(scores.softmax(-1), 1)
-
-    return sample
+def filtered(logits: torch.Tensor, top_k: int | None, top_p: float | None) -> torch.Tensor:
+    for warper, value in (TopKLogitsWarper, top_k), (TopPLogitsWarper, top_p):
+        logits = warper(value)(None, logits) if value else logits
+    return logits
 
 
-def measure(label: str, rows: torch.Tensor, peer: Call, ours: Call) -> list[object]:
-    times = compare({"peer": peer, "ours": ours, "read": rows.sum}, rounds=7)
-    ratios = f"{times['peer'] / times['ours']:.0f}x", f"{times['ours'] / times['read']:.1f}"
-    return [label, duration(times["peer"]), duration(times["ours"]), *ratios]
+def measure(label: str, rows: torch.Tensor, peer: Call, ours: Call, **others: Call) -> list[object]:
+    """Ends with our time as a multiple of one read's, and of each of `others`."""
+    limits = {"read": rows.sum, **others}
+    times = compare({"peer": peer, "ours": ours, **limits}, rounds=7)
+    multiples = (f"{times['ours'] / times[name]:.2f}" for name in limits)
+    return [
+        label,
+        duration(times["peer"]),
+        duration(times["ours"]),
+        f"{times['peer'] / times['ours']:.0f}x",
+        *multiples,
+    ]
 
 
 def probs_row(label: str, probs: torch.Tensor) -> list[object]:
@@ -54,13 +56,28 @@ def probs_row(label: str, probs: torch.Tensor) -> list[object]:
 
 
 def logits_row(label: str, logits: torch.Tensor, top_k: int | None, top_p: float | None) -> list[object]:
-    seeds = torch.arange(len(logits))
+    seeds, probs = torch.arange(len(logits)), logits.softmax(-1)
     return measure(
         label,
         logits,
-        warpers(logits, top_k, top_p),
+        lambda: torch.multinomial(filtered(logits, top_k, top_p).softmax(-1), 1),
         lambda: ao.sample_from_logits(logits, seeds, seeds, 1.0, top_k, top_p),
+        probs=lambda: ao.sample_from_probs(probs, seeds, seeds),
     )
+
+
+def logprobs_row(label: str, logits: torch.Tensor, top_k: int | None, top_p: float | None) -> list[object]:
+    tokens = logits.argmax(-1)
+    return measure(
+        label,
+        logits,
+        lambda: filtered(logits, top_k, top_p).log_softmax(-1).gather(-1, tokens[:, None]),
+        lambda: ao.token_logprobs(logits, tokens, 1.0, top_k, top_p),
+    )
+
+
+def multinomial_row(label: str, probs: torch.Tensor) -> list[object]:
+    return measure(label, probs, lambda: torch.multinomial(probs, 8), lambda: ao.multinomial(probs, 8, 1))
 
 
 def model_logits(name: str) -> torch.Tensor:
@@ -103,5 +120,12 @@ if __name__ == "__main__":
         for source, rows in (("`4 * randn`", logits), ("the model's", real))
         for name, setting in settings.items()
     ]
-    table("sample_from_logits", ["Rows", "transformers", *columns], (logits_row(*case) for case in cases))
+    header = ["Rows", "transformers", *columns]
+    table("sample_from_logits", [*header, "Ours / `sample_from_probs`"], (logits_row(*case) for case in cases))
+    table("token_logprobs", header, (logprobs_row(*case) for case in cases))
+    table(
+        "multinomial, 8 samples",
+        ["Rows", "torch", *columns],
+        (multinomial_row(*each) for each in distributions.items()),
+    )
     table("sample_from_probs on `softmax(4 * randn)`", ["B x V", "vLLM's loop", *columns], growth())

@@ -194,6 +194,19 @@ def test_the_samplers(makers, mode):
     assert_agree(ao.sample_from_probs, makers[:3], mode)
 
 
+def test_the_derivatives_of_dropout():
+    def derivatives():
+        x = ramp().requires_grad_()
+        y = ao.stateless_dropout(x * x, -7, 0.4).mul_(x)
+        (first,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        (batched,) = torch.autograd.grad(y, x, torch.stack([x, -x]), retain_graph=True, is_grads_batched=True)
+        return [each.tolist() for each in (y, first, batched, *torch.autograd.grad(first.sum(), x))]
+
+    with in_python():
+        slow = derivatives()
+    assert derivatives() == slow
+
+
 CALLS = {
     "op": lambda x: op(x, SEED, OFFSET),
     "fill": lambda x: ao.stateless_exponential_(x, 1),

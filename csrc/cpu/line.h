@@ -14,7 +14,7 @@ class Line {
   }
 
  private:
-  static constexpr int64_t kBlocks = 64;  // gathered at a time
+  static constexpr int64_t kBlocks = 64;  // gathered, or prefetched for, at a time
   // With fewer at a time, Philox and a long transform push each other out of the CPU's cache of decoded instructions.
   static constexpr int64_t kStreamedBlocks = 256;
   static constexpr int64_t kShortRun = 64;
@@ -62,7 +62,12 @@ class Line {
   void stream(const Philox& philox) {
     alignas(64) uint32_t words[4 * kStreamedBlocks];
     const int64_t count = within(kStreamedBlocks);
-    philox.line(block(), blocks_of(count), words);
+    for (int64_t b = 0, blocks = blocks_of(count); b < blocks; b += kBlocks) {
+      const int64_t done = (b << shift_) * size_, bytes = std::min((kBlocks << shift_) * size_, count * size_ - done);
+      prefetch<true>(out() + done, bytes);
+      if (operand()) prefetch<false>(operand() + done, bytes);
+      philox.line(block() + b, std::min(kBlocks, blocks - b), words + 4 * b);
+    }
     transform_(words, count, out(), operand());
     advance(count);
   }

@@ -60,9 +60,7 @@ inline void fill_round(const FillJob& job, const Transform& transform, int64_t r
     for (int w = 0; w < 4; ++w) {
       if (rows[w].lane >= first + count) continue;
       words |= 1 << w;
-      // Four short bursts of stores defeat the CPU's own prefetcher.
-      const char* out = static_cast<char*>(job.out) + rows[w].local * item_size;
-      for (int64_t byte = 0; byte < count * item_size; byte += 64) __builtin_prefetch(out + byte, 1);
+      prefetch<true>(static_cast<char*>(job.out) + rows[w].local * item_size, count * item_size);
     }
     generate_tile(philox, words, first, count, tile);
     for (int w = 0; w < 4; ++w) {
@@ -90,6 +88,7 @@ inline void fill_in_one_row(const FillJob& job, const Transform& transform, int6
   alignas(64) uint32_t words[kTileLanes];
   for (int64_t i = 0, end = job.end - job.begin; i < end; i += kTileLanes) {
     const int64_t count = std::min(end - i, kTileLanes);
+    prefetch<true>(out + i * item_size, count * item_size);
     philox.neighbours(word, lane + i, count, words);
     transform(words, count, out + i * item_size);
   }

@@ -3,6 +3,12 @@
 constexpr int64_t kTileLanes = 256;  // the words of a tile stay in L1 until they are transformed
 constexpr int kTileVectors = kTileLanes / kWidth;
 
+// Short bursts of loads or stores defeat the CPU's own prefetcher.
+template <bool kForWriting>
+inline void prefetch(const char* first, int64_t bytes) {
+  for (int64_t byte = 0; byte < bytes; byte += 64) __builtin_prefetch(first + byte, kForWriting);
+}
+
 // A distribution derives from this, hides what does not hold for it, is built from its `kReals` reals, and has
 //
 //   transform<Format>(words, count, out)            for `count` elements: a multiple of `kStep`, and a tile at most

@@ -29,7 +29,7 @@ _GETTERS = (
 
 
 def _impl_offset() -> int:
-    """Where in a tensor's Python object its C++ tensor is, or 0. Asking each time would cost a fifth of a small call."""
+    """Where in a tensor's Python object its C++ tensor is, or 0. Asking for it on each call is slow."""
     probe, size = torch.empty(0, device=CPU), ctypes.sizeof(ctypes.c_void_p)
     offsets = range(object.__basicsize__, Tensor.__basicsize__, size) if _torch.impl_address else ()
     found = (at for at in offsets if ctypes.c_void_p.from_address(id(probe) + at).value == _torch.impl_address(probe))
