@@ -108,10 +108,11 @@ def test_every_filter_on_awkward_logits(count, dtype, setting):
 
 def test_min_p_goes_by_each_tokens_own_weight():
     """Among neighbouring floats, a weight sometimes falls as its logit rises."""
-    logits = torch.cat([torch.zeros(1), -0.34 - torch.arange(600_000) * 2.0**-25])[None]
+    logits = torch.cat([torch.zeros(1), -0.12 - torch.arange(5000) * 2.0**-27])[None]
     weights = sampling.exp_exactly(logits[0])
     rising = weights[1:][weights[1:] > weights[:-1]]
-    for min_p in [*rising[:2], weights[1000]]:
+    assert len(rising)
+    for min_p in rising:
         settings = torch.ones(1), torch.tensor([0]), torch.ones(1), min_p[None]
         for mask, _, _ in kept_on_every_kernel(logits, settings):
             assert torch.equal(mask[0], weights >= min_p)

@@ -78,11 +78,12 @@ class NativeCpu(PlainTorch):
         what = address, DTYPE_CODES[out.dtype], _cpu.DISTRIBUTIONS.index(draw.distribution.name), draw.parameters
         splits = draw.distribution.words is Words.GRID
         for piece in pieces(total, out.dtype, box.first, box.end) if splits else [Piece(0, total, 0)]:
-            where = key.offset + piece.offset, box, piece.begin, piece.end, operand
+            kernels, offset = _cpu.current_kernels(), key.offset + piece.offset
             if seeds is None:
-                _cpu.current_kernels().fill(*what, key.seed, *where)
+                kernels.fill(*what, key.seed, offset, box, piece.begin, piece.end, operand)
             else:
-                _cpu.current_kernels().fill_rows(*what, _address(key.op, seeds, [torch.int64], rows), rows, *where)
+                seeds_at = _address(key.op, seeds, [torch.int64], rows)
+                kernels.fill_rows(*what, seeds_at, rows, offset, box, piece.begin, piece.end, operand)
 
     fill_rows = fill_dense
 
