@@ -102,7 +102,7 @@ def test_torchs_defaults_do_not_change_the_values(backend):
         ({"lambd": 2.0**-150}, "in float32 too"),
         (
             {"seed": torch.tensor([1], dtype=torch.int32)},
-            r"seed must be an int64 tensor of shape \[1\], got a torch.int32",
+            r"seed must be an int64 tensor of shape \[1\], or \[3\] for a seed for each row, got a torch.int32",
         ),
         ({"seed": torch.tensor(1)}, r"seed must be .* got .* shape \[\]"),
         ({"offset_tensor": torch.tensor([0, 4])}, r"offset_tensor must be .* got .* shape \[2\]"),
