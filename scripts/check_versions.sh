@@ -1,16 +1,18 @@
 #!/usr/bin/env bash
-# Builds one wheel, and runs the tests on it under other versions of torch. Needs Linux, and 8 GB of disk for PyPI's
-# CUDA builds. Arguments go to pytest.
+# Builds one wheel, and runs the tests on it under other versions of torch. Needs Linux, micromamba, and 8 GB of
+# disk for PyPI's CUDA builds. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 options=("$@")
 
+create() { micromamba create --quiet --yes --prefix "$work/$1" --channel conda-forge python=3.11 pip "${@:2}"; }
+
 # check TORCH [TORCH_NPU]
 check() {
   local prefix="$work/$1" selected="not neon and not npu"
-  "${PYTHON:-python3}" -m venv "$prefix"
+  [ -d "$prefix" ] || create "$1"
   "$prefix/bin/pip" install --quiet "torch==$1" "$(echo "$work"/dist/*.whl)[test]"
   if [ $# = 2 ]; then
     "$prefix/bin/pip" install --quiet --no-deps --target "$prefix/torch_npu_for_tests" "torch_npu==$2"
@@ -22,9 +24,10 @@ check() {
   rm -rf "$prefix"
 }
 
-"${PYTHON:-python3}" -m venv "$work/builder"
+create builder
 "$work/builder/bin/pip" install --quiet build
 "$work/builder/bin/python" -m build --outdir "$work/dist" . >"$work/build.log"
 check 2.7.1 2.7.1.post11
-check 2.15.0 2.15.0.post1
+create 2.10.0 'pytorch=2.10.0=cpu*'
+check 2.10.0 2.10.0
 check 2.16.0

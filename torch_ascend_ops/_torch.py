@@ -140,7 +140,7 @@ def ranks_of_sibling_meshes(mesh: Any) -> list[int]:
     with without_modes():
         if hasattr(mesh, "_rank_map"):
             return mesh._layout.remap_to_tensor(mesh._rank_map).flatten().tolist()
-        root = torch.distributed.device_mesh._mesh_resources.get_root_mesh(mesh)  # before torch 2.10
+        root: Any = torch.distributed.device_mesh._mesh_resources.get_root_mesh(mesh)  # before torch 2.10
         if root is mesh or not set(mesh.mesh_dim_names) <= set(root.mesh_dim_names):
             return mesh.mesh.flatten().tolist()
         ours = [root.mesh_dim_names.index(name) for name in mesh.mesh_dim_names]

@@ -1,7 +1,7 @@
 """Lets torch_npu load beside a CUDA build of torch that has no GPU. scripts/check_versions.sh installs it as
 `sitecustomize` in environments that it throws away.
 
-PyPI has only that build, and conda-forge's CPU build has another pybind11 than torch_npu, which then crashes.
+For torch 2.7, PyPI has only that build, and conda-forge's has another pybind11 than torch_npu, which then crashes.
 """
 
 import os
