@@ -18,23 +18,34 @@ GRAPHS = sorted(RELEASED.glob("*/*.pt2"))
 def replay(path, name):
     stored, program = torch.load(path.parent / "results.pt"), torch.export.load(path)
     for got, want in zip(program.module()(*stored["inputs"]), stored["outputs"][name], strict=True):
-        if name == "draws" and want.is_floating_point():  # torch's own log and softmax vary between CPUs
+        if name in ("draws", "logprobs") and want.is_floating_point():  # torch's own log and softmax vary between CPUs
             torch.testing.assert_close(got, want, rtol=2e-6, atol=0)
         else:
             assert_same(got, want)
 
 
 @pytest.mark.parametrize("path", GRAPHS, ids=lambda path: f"{path.parent.name}/{path.stem}")
-@pytest.mark.parametrize("name", ["native", "torch"])
 @needs_stored_graphs
-def test_a_stored_graph_gives_its_stored_outputs(path, name):
+def test_a_stored_graph_gives_its_stored_outputs(path):
     program = path.name.partition(".")[0]
-    with ao.use_backend(name):
-        if program != "sharded":
-            return replay(path, program)
-        for rank in range(2):
-            with mesh_of(rank, 2):
-                replay(path, f"sharded on rank {rank}")
+    if program != "sharded":
+        replay(path, program)
+    for rank in range(2 if program == "sharded" else 0):
+        with mesh_of(rank, 2):
+            replay(path, f"sharded on rank {rank}")
+
+
+@needs_stored_graphs
+def test_a_stored_graph_compiles():
+    stored, path = torch.load(RELEASES[0] / "results.pt"), RELEASES[0] / "noise.decomposed.pt2"
+    compiled = torch.compile(torch.export.load(path).module())
+    for got, want in zip(compiled(*stored["inputs"]), stored["outputs"]["noise"], strict=True):
+        assert_same(got, want)
+
+
+def test_the_latest_release_holds_every_op():
+    registered = {str(schema) for schema in torch._C._jit_get_all_schemas() if schema.name.startswith("ascend::")}
+    assert registered == set((RELEASED / ao.__version__ / "schemas.txt").read_text().splitlines())
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)

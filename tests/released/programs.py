@@ -2,6 +2,7 @@
 
 import torch
 from torch.distributed.tensor import DTensor, Shard
+from torch.distributed.tensor.placement_types import _StridedShard
 
 import torch_ascend_ops as ao
 
@@ -52,10 +53,61 @@ def tokens(x, seed, offset):
     )
 
 
-PLAIN = [noise, stack_and_any, draws, tokens]
+def training(x, seed, offset):
+    seeds, block = ao.fold_in(seed, torch.arange(len(x)), "rows"), {"whole": [9, 2**33], "start": [2, 2**32 + 1]}
+    parameters = {
+        "uniform": (-0.3, 0.7),
+        "normal": (0.5, 2.3),
+        "trunc_normal": (0.0, 0.3, -1.0, 0.2),
+        "bernoulli": (0.3,),
+        "randint": (-5, 2**31 - 1),
+    }
+    results = []
+    for name, values in parameters.items():
+        like = x.int() if name == "randint" else x.bfloat16()
+        results += [
+            getattr(ascend, f"stateless_{name}")([300], seed, *values),
+            getattr(ascend, f"stateless_{name}_")(like.clone(), seeds, *values),
+            getattr(ao, f"stateless_{name}")(x.shape, 2**64 - 5, *values, **block),
+        ]
+    return (
+        *results,
+        ao.stateless_exponential(x.shape, seeds, offset, **block),
+        ao.stateless_randint(50, seed, -(2**63), 2**63),
+        ascend.stateless_bernoulli(x.shape, seed, x, dtype=torch.bool),
+        ascend.stateless_bernoulli_(x * 2, seeds, ascend._probabilities_on("op", x[0] / 2, x.device)),
+        ascend.stateless_dropout(x, seed, 0.3),
+        ao.stateless_dropout(x.half(), seeds, 0.7, **block),
+        ascend.stateless_randperm(100, seed),
+        ao.multinomial(x, 50, seed, offset, replacement=True),
+        ao.multinomial(x, 3, seeds),
+        ao.stateless_uniform(5, ascend._int_of(seed)),
+    )
+
+
+def serving(x, seed, offset):
+    rows, seeds = ao.stateless_exponential((50, 10, 300), seed), ao.fold_in(seed, torch.arange(50))
+    drawn = ao.sample_from_logits(rows, seeds, torch.arange(10)[None], 2.0, -1, 0.9, seeds % 4 / 8)
+    light = torch.cat([torch.ones(1), torch.zeros(89_061), torch.full((1,), 4e-8)])  # it wins by the fine noise
+    return (
+        ascend._checked_tokens("op", drawn.flatten()),
+        ao.filter_logits(x, 0.5, 7, 0.8, 0.3),
+        ao.sample_from_probs(light, 69, 0),
+        ao.multinomial(light, 1, 69),
+        ao.gumbel_softmax(light.log(), 69, hard=True).argmax(),
+    )
+
+
+def logprobs(x, seed, offset):
+    return (ao.token_logprobs(x, torch.arange(len(x)), 0.5, 7, 0.8),)
+
+
+PLAIN = [noise, stack_and_any, draws, tokens, training, serving, logprobs]
 
 
 def sharded(mesh, x, seed, offset):
+    strided = _StridedShard(0, split_factor=3)
+
     def spread(dim):
         return DTensor.from_local(x * 2, mesh, [Shard(dim)], run_check=False)
 
@@ -65,4 +117,6 @@ def sharded(mesh, x, seed, offset):
         ao.sample_from_probs(spread(0), torch.arange(2 * len(x)), 1).to_local(),
         ao.sample_from_probs(spread(1), torch.arange(len(x)), 1).to_local(),
         ao.gumbel_softmax(spread(0), seed, hard=True).to_local(),
+        ao.stateless_dropout(spread(0), torch.arange(2 * len(x))).to_local(),
+        ao.stateless_normal_(DTensor.from_local(x * 2, mesh, [strided], shape=(12, 10), stride=(10, 1)), seed).to_local(),
     )
