@@ -63,6 +63,10 @@ PYBIND11_MODULE(_aclnn, module) {
   bind_operator<Tensor, Tensor, Tensor, int64_t, double>(module, "aclnnStatelessExponentialTensor");
   // self, element count, lambd, seed, offset
   bind_operator<Tensor, int64_t, double, int64_t, int64_t>(module, "aclnnSimThreadExponential");
+  // self, from, to, seed, offset
+  bind_operator<Tensor, double, double, uint64_t, uint64_t>(module, "aclnnInplaceUniform");
+  // self, from, to, seed, offset tensor, offset
+  bind_operator<Tensor, double, double, Tensor, Tensor, uint64_t>(module, "aclnnInplaceUniformTensor");
   // tensors, dim, out
   bind_operator<TensorList, int64_t, Tensor>(module, "aclnnStack");
   // self, dims, keepdim, out

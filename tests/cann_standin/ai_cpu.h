@@ -21,6 +21,9 @@ inline bool comparison(const aclTensor* self, const aclScalar* other) {
   return is_a2() && is_real_float(self->dtype) && other->dtype == kDouble && is_changed;
 }
 
+inline bool floor_divide(const aclTensor* out) { return is_a2() && item_size(out->dtype) > 4; }
+inline bool search_sorted() { return is_a2() || is_a5(); }
+
 inline bool cumsum(const aclTensor* out) { return is_a2() && !is_narrow_float(out->dtype) && out->dtype != kInt32; }
 
 inline bool sort(const aclTensor* self, int64_t dim) {

@@ -75,7 +75,7 @@ def _compile(folder, stubs):
         (folder / name / "symbols").write_text(
             "{" + "local:" * bool(missing) + "".join(f" {each}*;" for each in missing) + "};"
         )
-        objects = "exponential.o", "stack_any.o", "torch_ops.o"
+        objects = "exponential.o", "uniform.o", "stack_any.o", "torch_ops.o"
         link(f"{name}/libopapi.so", *objects, f"-Wl,--version-script={name}/symbols", "-lnnopbase", "-lascendcl")
 
 

@@ -1,10 +1,11 @@
 """The stand-in's counters, switches and log, for a process that runs on it.
 
-Counters: live_descriptors, live_executors, syncs, async_copies, stale_cache_keys_used.
+Counters: live_descriptors, live_executors, syncs, async_copies, stale_cache_keys_used, random_mode_sets.
 Switches:
 - worker_delay_us, workspace_bytes and idle_kernels;
 - fail_create, fail_phase1 and fail_phase2 fail the n-th such call from now;
 - log_error_ulps moves the logarithm of the exponential kernels by that much, and argmax_takes_last breaks ties wrongly;
+- random_mode is the 950's, which torch_npu sets too, and uniform_restarts_at makes the uniform repeat from that block;
 - lucky_race lets the right core win the race in the A2's kernel, and late_core_limit sets the device's limit of
   vector cores just as each phase 1 reads it.
 A logged launch has op, device, stream, args, cores, and ai_cpu, which says whether a real chip would run it there.

@@ -1,4 +1,6 @@
 // The aclnn operators behind the ordinary torch ops that the package and its tests use. They check nothing.
+#include <algorithm>
+
 #include "ai_cpu.h"
 
 using namespace elements;
@@ -25,6 +27,49 @@ int64_t floor_divide(int64_t a, int64_t b) { return a / b - (a % b != 0 && (a < 
 
 Work clamp(T out, T self, S low, S high) {
   return map(out, FUNCTION(a < b ? b : a > c ? c : a), {self, low ? Operand(low) : self, high ? Operand(high) : self});
+}
+
+// `function(line of first, line of second)` gives each line of `out` along `dim`.
+Work by_two_lines(T first, T second, int64_t dim, T out, std::function<Values(const Values&, Values)> function) {
+  return [function, first = first->along(dim), second = second->along(dim), out = out->along(dim)] {
+    Values ours(first.shape.back()), theirs(second.shape.back());
+    for (int64_t line = 0, length = theirs.size(); line * length < second.numel(); ++line) {
+      first.load(line * ours.size(), ours.size(), ours.data());
+      second.load(line * length, length, theirs.data());
+      out.store(line * length, length, function(ours, theirs).data());
+    }
+  };
+}
+
+Work search_sorted(T sorted, T self, bool right, T out) {
+  return by_two_lines(sorted, self, -1, out, [right](const Values& line, Values sought) {
+    for (Value& each : sought) {
+      const auto is_before = [=](Value value) { return right ? value <= each : value < each; };
+      each = std::partition_point(line.begin(), line.end(), is_before) - line.begin();
+    }
+    return sought;
+  });
+}
+
+Values log_softmax(Values line) {
+  const Value top = largest(line), log_total = -std::log(largest(softmax(line)));
+  for (Value& value : line) value = value - top - log_total;
+  return line;
+}
+
+Values log_softmax_backward(const Values& gradient, Values results) {
+  const Value total = sum(gradient);
+  for (size_t i = 0; i < results.size(); ++i) results[i] = gradient[i] - std::exp(results[i]) * total;
+  return results;
+}
+
+Work add_scattered(T out, int64_t dim, T index, T source) {
+  return [out = out->along(dim), index = index->along(dim), source = source->along(dim)] {
+    for (int64_t i = 0; i < index.numel(); ++i) {
+      const int64_t place = i / index.shape.back() * out.shape.back() + index.at(i);
+      out.set(place, out.at(place) + source.at(i));
+    }
+  };
 }
 
 }  // namespace
@@ -67,12 +112,14 @@ FORMS(BitwiseXor, Tensor, Scalar, BINARY(int64_t(a) ^ int64_t(b)), false)
 UNARY(Neg, -a)
 UNARY(Log, std::log(a))
 UNARY(Round, std::nearbyint(a))
+UNARY(Abs, std::abs(a))
+UNARY(Floor, std::floor(a))
 UNARY(Frac, a - std::trunc(a))
 OP(aclnnBitwiseNot, self->dtype == kBool ? map(out, FUNCTION(!a), {self}) : map(out, FUNCTION(~int64_t(a)), {self}), T self, T out)
 OP(aclnnRsubs, SCALED(b - c * a)(out), T self, S other, S alpha, T out)
 OP(aclnnMaximum, BINARY(a != a || a > b ? a : b)(out), T self, T other, T out)
-OP(aclnnFloorDivides, BINARY(floor_divide(a, b))(out), T self, S other, T out)
-OP(aclnnFloorDivide, BINARY(floor_divide(a, b))(out), T self, T other, T out)
+MARKED_OP(aclnnFloorDivides, ai_cpu::floor_divide(out), BINARY(floor_divide(a, b))(out), T self, S other, T out)
+MARKED_OP(aclnnFloorDivide, ai_cpu::floor_divide(out), BINARY(floor_divide(a, b))(out), T self, T other, T out)
 OP(aclnnRemainderTensorScalar, BINARY(a - floor_divide(a, b) * b)(out), T self, S other, T out)
 OP(aclnnClamp, clamp(out, self, low, high), T self, S low, S high, T out)
 OP(aclnnClampMin, clamp(out, self, low, nullptr), T self, S low, T out)
@@ -98,6 +145,9 @@ OP(aclnnArgMax, reduction(self, {dim}, out, place_of_largest), T self, int64_t d
 OP(aclnnMaxDim, both(reduction(self, {dim}, values, largest), reduction(self, {dim}, indices, place_of_largest)),
    T self, int64_t dim, bool, T values, T indices)
 OP(aclnnSoftmax, by_line(self, dim, out, softmax), T self, int64_t dim, T out)
+OP(aclnnLogSoftmax, by_line(self, dim, out, log_softmax), T self, int64_t dim, T out)
+OP(aclnnLogSoftmaxBackward, by_two_lines(gradient, results, dim, out, log_softmax_backward), T gradient, T results, int64_t dim, T out)
+MARKED_OP(aclnnSearchSorted, ai_cpu::search_sorted(), search_sorted(sorted, self, right, out), T sorted, T self, bool, bool right, T, T out)
 MARKED_OP(aclnnCumsum, ai_cpu::cumsum(out), both(copy(out, self), by_line(out, dim, out, running_sums)), T self, int64_t dim, int, T out)
 SORTING_OP(aclnnSort, ai_cpu::sort(self, dim), except_on_310b(sorted(self, dim, descending, stable, values, indices)),
            T self, bool stable, int64_t dim, bool descending, T values, T indices)
@@ -107,6 +157,7 @@ SORTING_OP(aclnnTopk, ai_cpu::topk(self, dim), sorted(self, dim, top, false, val
 MARKED_OP(aclnnGather, ai_cpu::gather(self, dim, index), except_on_310b(gather(self, dim, index, out)), T self, int64_t dim, T index, T out)
 MARKED_OP(aclnnScatter, ai_cpu::scatter(self), both(copy(out, self), scatter(out, dim, index, source)), T self, int64_t dim, T index, T source, int64_t, T out)
 MARKED_OP(aclnnScatterValue, ai_cpu::scatter(self), both(copy(out, self), scatter(out, dim, index, value)), T self, int64_t dim, T index, S value, int64_t, T out)
+OP(aclnnScatterAdd, both(copy(out, self), add_scattered(out, dim, index, source)), T self, int64_t dim, T index, T source, T out)
 MARKED_OP(aclnnInplaceScatter, ai_cpu::scatter(self), scatter(self, dim, index, source), T self, int64_t dim, T index, T source, int64_t)
 MARKED_OP(aclnnInplaceScatterValue, ai_cpu::scatter(self), scatter(self, dim, index, value), T self, int64_t dim, T index, S value, int64_t)
 // clang-format on

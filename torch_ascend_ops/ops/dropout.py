@@ -51,11 +51,8 @@ def _drop_local(keys: Keys, x: Tensor, source: draw.Source, layout: Layout) -> T
     # A registered backward serves neither forward mode nor torch.func, so there the mask is a tensor.
     factor = draw.new_result(OP, NAME, x.shape, torch.float32, x.device, source.seed_tensor)
     draw.draw_kernel.op(factor, torch.ones((), dtype=torch.float32, device=x.device).expand(x.shape), *source, *layout)
-    return (
-        torch.where(factor > 0, x.to(torch.promote_types(x.dtype, torch.float32)) * factor, 0.0)
-        .to(x.dtype)
-        .contiguous()
-    )
+    scaled = x.to(torch.promote_types(x.dtype, torch.float32)) * factor
+    return scaled.masked_fill(factor == 0, 0.0).to(x.dtype).contiguous()  # `where` fails on a 310B
 
 
 @composite(f"_dropout(Tensor x, {draw.SOURCE_SCHEMA}, SymInt[] whole, SymInt[] start) -> Tensor")

@@ -15,6 +15,7 @@ from ..definition.stream import DTYPES
 from ..definition.tickets import FAULTS_OF_LOGITS, INVALID_TICKET, NO_TICKET, decide
 from ..errors import InvalidArgumentError
 from ..library import Keys, composite, kernel
+from ..routes.ascend.torch_ops import place_for_arithmetic
 from ..routes.base import Job, Kind
 from ..routes.choice import route_for
 from ..transfers import upload
@@ -58,9 +59,16 @@ def _kept_tokens(logits: Tensor, op: str, tokens: Tensor | None, *fields: Any) -
     mask, mass, largest = route_for(op, _JOB, logits.device).kept_tokens(op, logits, settings)
     if mass.is_cpu:
         decide(op, "logits", mass, FAULTS_OF_LOGITS)
+    place = place_for_arithmetic(op, logits.device)
+    mass = mass.to(place)
     total = torch.where((mass != NO_TICKET) & (mass != INVALID_TICKET), mass.float() * 2.0**-MASS_BITS, math.nan)
-    temperature = upload(op, "temperature", settings.as_tensors(len(logits), logits.device)[0], logits.device)
-    return mask, total, largest, torch.where(temperature == 0, 1.0, temperature)
+    temperature = upload(op, "temperature", settings.as_tensors(len(logits), place)[0], place)
+    return mask, total.to(logits.device), largest, torch.where(temperature == 0, 1.0, temperature).to(logits.device)
+
+
+def _placed(op: str, logits: Tensor, *others: Tensor) -> list[Tensor]:
+    place = place_for_arithmetic(op, logits.device)
+    return [each.to(place) for each in (logits, *others)]
 
 
 batch_by_rows(_kept_tokens)
@@ -72,11 +80,12 @@ def _filter_logits(keys: Keys, logits: Tensor, numbers: list[float], tensors: li
     if sharding.is_dtensor(logits):
         return sharding.on_gathered(_filter_logits, logits, numbers, tensors)
     _check(FILTER_OP, logits, None, Settings.of(numbers, tensors))
-    mask, *per_row = _kept_tokens(keys, logits.detach(), FILTER_OP, None, numbers, tensors)
+    device, kept = logits.device, _kept_tokens(keys, logits.detach(), FILTER_OP, None, numbers, tensors)
+    logits, mask, *per_row = _placed(FILTER_OP, logits, *kept)
     total, largest, temperature = (each[:, None] for each in per_row)
     # A row whose quotients would overflow is moved first, which leaves its softmax as it is.
     shift = torch.where((largest / temperature).abs() < math.inf, 0.0, largest) + total * 0
-    return torch.where(mask, (logits.float() - shift) / temperature, total * -math.inf)
+    return torch.where(mask, (logits.float() - shift) / temperature, total * -math.inf).to(device)
 
 
 @composite(f"_token_logprobs(Tensor logits, Tensor tokens, {rows.SETTINGS_SCHEMA}) -> Tensor")
@@ -87,8 +96,8 @@ def _token_logprobs(
     if sharding.is_dtensor(logits):
         return sharding.on_gathered(_token_logprobs, logits, tokens, numbers, tensors)
     _check(LOGPROBS_OP, logits, tokens, Settings.of(numbers, tensors))
-    mask, total, largest, temperature = _kept_tokens(keys, logits.detach(), LOGPROBS_OP, tokens, numbers, tensors)
-    tokens = tokens.to(logits.device)
+    device, kept = logits.device, _kept_tokens(keys, logits.detach(), LOGPROBS_OP, tokens, numbers, tensors)
+    logits, tokens, mask, total, largest, temperature = _placed(LOGPROBS_OP, logits, tokens, *kept)
     exists = (tokens >= 0) & (tokens < logits.shape[1])
     columns = torch.where(exists, tokens, 0)[:, None]
     is_kept = mask.gather(-1, columns)[:, 0]
@@ -96,11 +105,11 @@ def _token_logprobs(
     logprobs = torch.where(exists, torch.where(is_kept, exponents, -math.inf) - total.log(), math.nan)
     # A transform hides whether the tensor beneath it needs a gradient.
     if not (needs_grad([logits]) or _torch.may_be_in_forward_ad() or _torch.may_be_transformed()):
-        return logprobs
+        return logprobs.to(device)
     # The value stays that of the sampler's own masses. torch's softmax gives only the derivatives.
     scaled = torch.where(mask, exponents_of(logits.float(), largest[:, None], temperature[:, None]), -math.inf)
     by_torch = torch.where(logprobs > -math.inf, scaled.log_softmax(-1).gather(-1, columns)[:, 0], 0.0)
-    return logprobs + (by_torch - by_torch.detach())
+    return (logprobs + (by_torch - by_torch.detach())).to(device)
 
 
 def filter_logits(

@@ -63,6 +63,7 @@ class Route:
     capturable = "yes"
     cost = ""  # what a user loses by it, for the warning when a better route gives way
     takes_device_keys = False  # and so need not read them back
+    most_words = 0  # if it bounds a launch, so that its proof can go up to the bound
 
     def serves(self, job: Job, device: torch.device) -> bool:
         """Whether it is meant for the job. Its proof then shows whether it works."""

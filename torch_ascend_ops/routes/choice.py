@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 import torch
 
 from ..chips import A2_ARCH, A5_ARCHES
+from ..definition.distributions import UNIFORM
 from ..errors import AscendError, InvalidArgumentError, RouteWarning
 from ..settings import Setting
 from ..transfers import CPU, is_npu, refuse_capture
@@ -16,6 +17,7 @@ from .ascend import cann, torch_ops
 from .ascend.a2 import A2Fill
 from .ascend.a5 import DeviceKeyFill, HostKeyFill
 from .ascend.sampler import NpuSampler
+from .ascend.uniform import CannUniform
 from .base import Job, Kind, Route
 from .cpu import NativeCpu
 from .host import Host
@@ -72,14 +74,17 @@ _choosing = threading.RLock()
 def route_for(op: str, job: Job, device: torch.device) -> Route:
     """The best route that gives the CPU's answers on `device`. The first call proves it."""
     key = job, device, _backend.get(), is_npu(device) and torch_ops.compiles_ops()
-    if key not in _chosen:
+    if (route := _chosen.get(key)) is None:
         with _choosing:
-            _chosen[key] = _choose(op, job, device)
-    return _chosen[key]
+            route = _chosen[key] = _choose(op, job, device)
+    return route
 
 
 NATIVE_CPU, PLAIN_TORCH, HOST = NativeCpu(route_for), PlainTorch(route_for), Host(route_for)
 _A2_FILL, _DEVICE_KEY_FILL, _HOST_KEY_FILL = A2Fill(), DeviceKeyFill(), HostKeyFill()
+_A2_UNIFORMS, _A5_UNIFORMS = (
+    [CannUniform(route_for, is_a5, takes_device_keys) for takes_device_keys in (False, True)] for is_a5 in (False, True)
+)
 _TRITON = Triton()
 _NPU_SAMPLER = NpuSampler(route_for)
 
@@ -106,13 +111,16 @@ def _native_routes(op: str, job: Job, device: torch.device) -> Iterator[Route | 
     if job.kind is Kind.FILL_WITH_DEVICE_KEY:
         ahead = [each for each in vendor if each.takes_device_keys and cann.library_of(each.name)]
     else:
-        ahead = vendor if job.kind is Kind.FILL else []
+        ahead = [*vendor] if job.kind is Kind.FILL else []
+    # An A2 draws a uniform in hardware. The other draws take many launches more, and a 950 needs its AI CPU.
+    if vendor and not torch_ops.why_untrusted(op):
+        vendor += [_NPU_SAMPLER, *(_A2_UNIFORMS if arch == A2_ARCH else _A5_UNIFORMS)]
+        if arch == A2_ARCH and job.distribution == UNIFORM.name:
+            ahead = [each for each in _A2_UNIFORMS if cann.library_of(each.name)]
     yield from ahead
     if has_triton:
         yield _TRITON
     yield from (each for each in vendor if each not in ahead)
-    if vendor and not torch_ops.why_untrusted(op):
-        yield _NPU_SAMPLER
 
 
 def _options(op: str, job: Job, device: torch.device) -> list[Route | str]:
@@ -135,9 +143,11 @@ def proved_fault(op: str, route: Route, job: Job, device: torch.device) -> str |
         advice = "its first use checks the device against the CPU. Warm up: make the same call once before capturing"
         refuse_capture(op, device, advice)
         route.choose_helpers(op, job, device)
-        _faults[route, job, device] = fault_of(
-            route, NATIVE_CPU if NATIVE_CPU.serves(job, CPU) else PLAIN_TORCH, job, device
-        )
+        fault = None
+        if isinstance(route, CannUniform) and job.distribution != UNIFORM.name:  # whose proof tries the kernel hardest
+            fault = proved_fault(op, route, job._replace(distribution=UNIFORM.name), device)
+        cpu = NATIVE_CPU if NATIVE_CPU.serves(job, CPU) else PLAIN_TORCH
+        _faults[route, job, device] = fault or fault_of(route, cpu, job, device)
     return _faults[route, job, device]
 
 

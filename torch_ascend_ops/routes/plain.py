@@ -6,20 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..definition import fill, fine_noise, philox, replacement, sampling
+from ..definition import fill, fine_noise, line, philox, replacement, sampling
 from ..definition.box import Box, Shard
-from ..definition.distributions import EXPONENTIAL, Draw
+from ..definition.distributions import EXPONENTIAL, Draw, Words
 from ..definition.sampler_settings import Settings
 from ..definition.sampling import Kept
 from ..definition.stream import piece_limit
 from ..definition.tickets import INVALID_TICKET
 from ..key import Key, RowKeys
 from ..transfers import upload
-from .base import FILLS, Chooser, Job, Kind, Route
+from .base import Chooser, Job, Kind, Route
 from .slabs import standard_floats
 
 _WITHOUT_FLOAT64 = ("npu", "mps", "xpu")  # on some or all of their models
 _CPU_BATCH = 2**17  # elements
+RACES = (Kind.PROBS, Kind.LOGITS, Kind.TOP_TOKENS, Kind.FINE_NOISE)  # the jobs that need exponential noise
 
 
 def _in_batches(matrix: Tensor, compute: Callable[[slice], Any]) -> Any:
@@ -51,8 +52,8 @@ class PlainTorch(Route):
     """Its samplers take their noise from whichever route fills on the device."""
 
     name = "torch ops"
-    syncs = "as the fill does"
-    capturable = "as the fill is"
+    syncs = "only for exponential noise, if its fill does"
+    capturable = "unless it syncs"
     cost = "it takes many launches, and several times its input in scratch"
     takes_device_keys = True
 
@@ -66,6 +67,14 @@ class PlainTorch(Route):
         with standard_floats(out.device):
             fill.fill(out, draw, key, shard)
 
+    def fill_rows(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
+        if draw.distribution.words is Words.GRID:
+            super().fill_rows(out, draw, key, shard)
+            return
+        seeds, box = upload(key.op, "seed", key.tensors["seed"], out.device), (shard or Shard.whole(out[0].numel())).box
+        with standard_floats(out.device):
+            line.fill_rows(out.view(len(out), -1), draw, seeds, box)
+
     def fold_in(self, seeds: Tensor, ids: Tensor) -> Tensor:
         return philox.fold_tensors(seeds, ids)
 
@@ -73,7 +82,7 @@ class PlainTorch(Route):
         return self._route_for(op, Job(Kind.FILL_WITH_DEVICE_KEY, EXPONENTIAL.name), device)
 
     def choose_helpers(self, op: str, job: Job, device: torch.device) -> None:
-        if job.kind not in (*FILLS, Kind.FOLD_IN):
+        if job.kind in RACES:
             self.filler(op, device)
 
     def coarse_noise(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..definition.box import Box, Shard
-from ..definition.distributions import DISTRIBUTIONS, Draw, Words
+from ..definition.distributions import DISTRIBUTIONS, UNIFORM, UNIT, Draw, Words
 from ..definition.sampler_settings import Settings
 from ..definition.stream import DTYPES, LANES, ROUND, offset_increment
 from ..definition.tickets import tokens_of, top_tokens_of
@@ -85,6 +85,16 @@ class _Prover:
             self.route.fill(got, draw, there, shard)
             self.cpu.fill(want, here, key, shard)
             yield Trial(f"{want.numel():,} values of {dtype}", got, want, distribution.device_ulps)
+        if self.route.most_words and distribution is UNIFORM:
+            yield self.end_of_longest_fill(job, self.route.most_words)
+
+    def end_of_longest_fill(self, job: Job, count: int) -> Trial:
+        """A closed generator might lay a long fill out otherwise."""
+        key, got = Key.of_ints(OP, 3), torch.empty(count, dtype=torch.float32, device=self.device)
+        self.route.fill(got, UNIT, key if job.kind is Kind.FILL else self.on_device(key, False), None)
+        want = torch.empty(1000, dtype=torch.float32, device=CPU)
+        self.cpu.fill(want, UNIT, key, Shard(Box.run(count - len(want), len(want)), count))
+        return Trial(f"the last of {count:,} uniform values", got[-len(want) :], want)
 
     def fold_in(self) -> Iterator[Trial]:
         edges = _int64([0, 1, -1, 2**24 + 1, 2**31, 2**32 - 1, 2**63 - 1, -(2**63), 0x123456789ABCDEF])
@@ -172,8 +182,10 @@ class _Prover:
             yield Trial("the largest logits", got.largest.cpu()[good] + 0, want.largest[good] + 0)  # either zero
 
     def top_tokens(self) -> Iterator[Trial]:
-        key = Key.of_ints(OP, SMALLEST_SEED)
-        for weights, count in ((self.short_weights(), 9), (self.long_weights()[0], 2)):
+        one = Key.of_ints(OP, SMALLEST_SEED)
+        per_row = one._replace(seed_tensor=torch.arange(12, device=CPU))
+        short, long = self.short_weights(), self.long_weights()[0]
+        for weights, key, count in ((short, one, 9), (short, per_row, 1), (long, one, 2)):
             got = self.route.top_tokens(weights.to(self.device), key, count)
             yield Trial(
                 f"tokens of {weights.shape[-1]:,}", got, top_tokens_of(self.cpu.top_tickets(weights, key, count))

@@ -23,14 +23,14 @@ def standard_floats(device: torch.device) -> AbstractContextManager[object]:
     return _cpu.StandardFloats() if device.type == "cpu" else nullcontext()
 
 
-def _slabs(shape: torch.Size) -> Iterator[Index]:
+def slabs(shape: torch.Size, most: int) -> Iterator[Index]:
     """They cover a tensor in row-major order."""
-    if shape.numel() <= SLAB:
+    if shape.numel() <= most:
         yield ()
-    elif step := SLAB // shape[1:].numel():
+    elif step := most // shape[1:].numel():
         yield from ((slice(first, first + step),) for first in range(0, shape[0], step))
     else:
-        yield from ((first, *rest) for first in range(shape[0]) for rest in _slabs(shape[1:]))
+        yield from ((first, *rest) for first in range(shape[0]) for rest in slabs(shape[1:], most))
 
 
 def fill_by_copies(out: Tensor, draw: Draw, key: Key, shard: Shard | None, device: torch.device, fill: Filler) -> None:
@@ -39,7 +39,7 @@ def fill_by_copies(out: Tensor, draw: Draw, key: Key, shard: Shard | None, devic
     box, total = shard or Shard.whole(out.shape[per_row:].numel())
     drawn, dtype = (draw, out.dtype) if operand is None else (UNIT, torch.float32)
     begin = 0
-    for index in _slabs(out.shape):
+    for index in slabs(out.shape, SLAB):
         slab, ours = out[index], key
         values = torch.empty(slab.shape, dtype=dtype, device=device)
         if per_row and index:

@@ -20,6 +20,7 @@ from ...definition.stream import LANES, piece_limit
 from ...errors import AclnnCallError
 from ...key import Key
 from .a5 import HostKeyFill
+from .fill import WINDOW
 
 _OVERRUN = 1536  # a tile that starts at or before the end is stored whole, on any number of cores
 _BLOCKS_IN_A_ROW = LANES // 256
@@ -89,9 +90,22 @@ class A2Fill(HostKeyFill):
     def fill_dense(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         self.fill_through_windows(out.view(-1), draw, key, shard or Shard.whole(out.numel()))
 
+    def fill_rows(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
+        rows, keys = out.view(len(out), -1), key.each()
+        step = WINDOW // rows.shape[1]
+        if shard is not None or not step:
+            super().fill_rows(out, draw, key, shard)
+            return
+        for first in range(0, len(rows), step):
+            chosen = slice(first, first + step)
+            rows[chosen].copy_(self._at_rate(keys[chosen], rows.shape[1], out, draw.parameters[0]))
+
     def window(self, count: int, like: Tensor, lambd: float, key: Key) -> Tensor:
+        return self._at_rate([key], count, like, lambd)[0]
+
+    def _at_rate(self, keys: Sequence[Key], count: int, like: Tensor, lambd: float) -> Tensor:
         # The kernel divides by lambd, where the stream multiplies by its reciprocal. At 1 the two agree.
-        (scratch,) = self._rows([key], count, like.dtype if lambd == 1 else torch.float32, like.device)
+        scratch = self._rows(keys, count, like.dtype if lambd == 1 else torch.float32, like.device)
         return scratch if lambd == 1 else scratch.mul_(-exponential_scale(lambd))
 
     def noise_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:

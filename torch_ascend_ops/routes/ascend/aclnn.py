@@ -24,9 +24,10 @@ _FORMAT_BY_RANK = {3: 47, 4: 0, 5: 30}  # NCL, NCHW and NCDHW, as torch_npu labe
 
 
 @functools.cache
-def _torch_npu() -> Any:
+def torch_npu_core() -> Any:
     import torch_npu
 
+    torch_npu.npu.init()
     return torch_npu._C
 
 
@@ -52,7 +53,7 @@ def describe_alone(tensor: Tensor) -> Descriptor:
 
 def launch(op: str, operator: str, device: torch.device, *arguments: Any) -> None:
     """Runs both phases of `operator` on the device's current stream. The caller keeps the described tensors alive."""
-    entry_point, npu, index = cann.entry_point(op, operator), _torch_npu(), device.index
+    entry_point, npu, index = cann.entry_point(op, operator), torch_npu_core(), device.index
 
     def prepare(workspace_bytes: int) -> tuple[Tensor | None, int, int]:
         workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device) if workspace_bytes else None

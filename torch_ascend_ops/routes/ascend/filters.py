@@ -21,6 +21,7 @@ class Filters(NamedTuple):
     most_kept: int | None  # the largest top-k, or the vocabulary if the host cannot tell
     last_place: Tensor | None  # top-k less one, where rows differ
     top_p: Tensor | None  # at least 2**-MASS_BITS, which keeps one token; above 1 for a row that has no limit
+    min_p: Tensor | None
 
 
 def _all_are(values: Tensor, value: float) -> bool:
@@ -33,7 +34,7 @@ def filters_of(op: str, settings: Settings, vocabulary: int, device: torch.devic
     for setting, values in settings.tensors():
         if values.is_cpu:
             refuse_stale(op, device, setting.name)
-    temperature, top_k, top_p = (
+    temperature, top_k, top_p, min_p = (
         value[:, None] if isinstance(value, Tensor) else torch.tensor([[value]], dtype=setting.dtype, device=CPU)
         for setting, value in zip(SETTINGS, settings)
     )
@@ -49,7 +50,7 @@ def filters_of(op: str, settings: Settings, vocabulary: int, device: torch.devic
 
     greedy = temperature == 0
     if temperature.is_cpu:  # a greedy row must not make the others pay for a sort
-        top_k = torch.where(greedy, 1, top_k) if top_k.is_cpu and len(top_k) > 1 and top_k.any() else top_k
+        top_k = torch.where(greedy, 1, top_k) if top_k.is_cpu and len(top_k) > 1 and (top_k > 0).any() else top_k
         top_p = torch.where(greedy, 1.0, top_p) if top_p.is_cpu and len(top_p) > 1 else top_p
     temperature = temperature.masked_fill(greedy, 1)
     half, lift = halving_for(temperature), lifting_for(temperature)
@@ -64,4 +65,5 @@ def filters_of(op: str, settings: Settings, vocabulary: int, device: torch.devic
         None if last_places is None and most_kept == vocabulary else most_kept,
         last_places,
         placed(top_p.clamp(min=2.0**-MASS_BITS).masked_fill(top_p == 1, 1.5), 1.5),
+        placed(min_p, 0),
     )

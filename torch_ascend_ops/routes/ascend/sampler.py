@@ -17,15 +17,16 @@ from ...definition import fine_noise
 from ...definition.box import Shard
 from ...definition.fine_noise import CELL, COARSE_BELOW, GROUP
 from ...definition.sampler_settings import Settings
-from ...definition.tickets import is_large
+from ...definition.sampling import MASS_BITS, Kept
+from ...definition.tickets import INVALID_TICKET, is_large
 from ...key import Key, RowKeys
 from ...transfers import CPU
 from ..base import Job, Kind
-from ..plain import PlainTorch
+from ..plain import RACES, PlainTorch
 from ..slabs import standard_floats
 from . import cann
 from .filters import filters_of
-from .weights import kept_weights
+from .weights import kept_mask, kept_weights
 
 _STORED_STEPS = 2**17 + 1  # enough for any row of logits
 _TRIANGLE = 256
@@ -83,7 +84,7 @@ class NpuSampler(PlainTorch):
     cost = "it takes a launch for each row and up to 150 more"
 
     def serves(self, job: Job, device: torch.device) -> bool:
-        return job.kind in (Kind.PROBS, Kind.LOGITS, Kind.TOP_TOKENS, Kind.FINE_NOISE)
+        return job.kind in (*RACES, Kind.KEPT)
 
     def fine_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
         total, groups = shard.total, math.ceil((shard.total + 2) / GROUP)
@@ -122,8 +123,28 @@ class NpuSampler(PlainTorch):
             tokens = torch.where(filters.greedy[:, 0], logits.argmax(-1), tokens)
         return _unless_bad(tokens, good, keys, settings)
 
+    def kept_tokens(self, op: str, logits: Tensor, settings: Settings) -> Kept:
+        with standard_floats(CPU):
+            filters = filters_of(op, settings, logits.shape[1], logits.device)
+        top, first = logits.max(-1, keepdim=True)
+        if filters is None or filters.greedy is not None:
+            is_first = torch.arange(logits.shape[1], device=logits.device) == first
+        if filters is None:
+            mask, mass = is_first, torch.full_like(first[:, 0], 2**MASS_BITS)
+        else:
+            mask, weights = kept_mask(logits, top, filters, _constants(logits.device).triangle)
+            if filters.greedy is not None:  # `where` of bools runs on the AI CPU
+                mask.bitwise_and_(~filters.greedy).bitwise_or_(is_first.bitwise_and_(filters.greedy))
+            mass = weights.mul_(mask).mul_(2.0**MASS_BITS).long().sum(-1)
+        good = (logits < math.inf).all(-1)
+        if (good_settings := settings.good_rows()) is not None:
+            good &= good_settings
+        mass.mul_(top[:, 0] >= torch.finfo(top.dtype).min)  # NO_TICKET is 0
+        return Kept(mask.contiguous(), torch.where(good, mass, INVALID_TICKET), top[:, 0].float())
+
     def top_tokens(self, probs: Tensor, key: Key, count: int) -> Tensor:
-        noise = self.fine_noise(key, Shard.whole(probs.numel()), probs.device).view(probs.shape)
+        shard = Shard.whole(probs.shape[key.is_per_row :].numel())
+        noise = self.fine_noise(key, shard, probs.device).view(probs.shape)
         ranks = _ranks(probs.float(), noise)
         del noise
         if count == 1:

@@ -6,12 +6,13 @@ An op that fails in torch_npu's worker thread makes it drop later ones silently,
 import torch
 
 from ...chips import A2_ARCH, A5_ARCHES, find_chip
-from . import cann
+from ...transfers import CPU, is_npu
+from . import aclnn, cann
 
 
 def compiles_ops() -> bool:
     """Whether torch_npu uses its legacy operators now. A program can switch at any time."""
-    return not torch.get_device_module("npu").is_jit_compile_false()
+    return not aclnn.torch_npu_core()._npu_is_jit_compile_false()
 
 
 def why_untrusted(op: str) -> str | None:
@@ -24,3 +25,8 @@ def why_untrusted(op: str) -> str | None:
             "torch.npu.set_compile_mode(jit_compile=False) turns that off"
         )
     return None
+
+
+def place_for_arithmetic(op: str, device: torch.device) -> torch.device:
+    """Where an op should run the torch ops round its kernel."""
+    return CPU if is_npu(device) and why_untrusted(op) else device

@@ -1,4 +1,4 @@
-"""`definition.sampling.kept_weights`, in few of torch_npu's ops, none of which runs on the AI CPU.
+"""The filters of `definition.sampling`, in few of torch_npu's ops, none of which runs on the AI CPU.
 
 The tokens that top-k and top-p keep are those above one logit, the cut, and the first few that equal it. Finding the
 cut takes only the largest values, so it does not matter how `topk` and `sort` order equal ones.
@@ -7,21 +7,25 @@ cut takes only the largest values, so it does not matter how `topk` and `sort` o
 import torch
 from torch import Tensor
 
-from ...definition.sampling import EXP_SERIES, LN2_EXCESS, LN2_HIGH, LOG2_E, LOWEST_EXPONENT, MASS_BITS
+from ...definition.sampling import EXP_SERIES, LN2_EXCESS, LN2_HIGH, LOG2_E, LOWEST_EXPONENT, MASS_BITS, exp_exactly
 from .filters import Filters
 
 _LARGEST_TOPK = 1024  # above this, scattering the weights costs more than working them all out
 
 
-def _weigh(logits: Tensor, top: Tensor, filters: Filters) -> Tensor:
-    """`exp_exactly`, times 2**MASS_BITS. It stops at its lowest value, which has no mass and cannot win."""
+def _exponents(logits: Tensor, top: Tensor, filters: Filters) -> Tensor:
     logits, top = logits.float(), top.float()
     rest = logits - top if filters.half is None else (logits * filters.half).sub_(top * filters.half)
-    del logits
     if filters.lift is not None:
         rest.mul_(filters.lift)
     if filters.divisor is not None:
         rest.div_(filters.divisor)  # never by a number: a 950 would multiply by its reciprocal
+    return rest
+
+
+def _weigh(logits: Tensor, top: Tensor, filters: Filters) -> Tensor:
+    """`exp_exactly`, times 2**MASS_BITS. It stops at its lowest value, which has no mass and cannot win."""
+    rest = _exponents(logits, top, filters)
     n = (rest.clamp_(min=LOWEST_EXPONENT) * LOG2_E).round_()
     # A chip may fuse the product with `alpha` into the sum, so it is only used where that product is exact.
     series = n * LN2_EXCESS
@@ -76,11 +80,8 @@ def _nucleus(
     return cut, weight, above, at_cut.bitwise_and_(at_cut.cumsum(-1, dtype=torch.int32) * mass < room)
 
 
-def kept_weights(logits: Tensor, filters: Filters, triangle: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The weights, times 2**MASS_BITS, and the largest logit of each row. A bad row gets any weights."""
-    if filters.most_kept is None and filters.top_p is None:
-        top = logits.amax(-1, keepdim=True)
-        return _weigh(logits, top, filters), top
+def _ranked(logits: Tensor, filters: Filters) -> tuple[Tensor, Tensor | None]:
+    """The largest logits, of which none is below its row's k-th. If they are few, their tokens too."""
     count, tokens = filters.most_kept or logits.shape[1], None
     if count <= min(_LARGEST_TOPK, logits.shape[1] // 4):
         ranked, tokens = logits.topk(count)
@@ -88,6 +89,14 @@ def kept_weights(logits: Tensor, filters: Filters, triangle: Tensor | None) -> t
         ranked = logits.sort(descending=True).values[:, :count]
     if filters.last_place is not None:
         ranked = torch.maximum(ranked, ranked.gather(1, filters.last_place))
+    return ranked, tokens
+
+
+def _weights_above_cut(logits: Tensor, filters: Filters, triangle: Tensor | None) -> tuple[Tensor, Tensor]:
+    if filters.most_kept is None and filters.top_p is None:
+        top = logits.amax(-1, keepdim=True)
+        return _weigh(logits, top, filters), top
+    ranked, tokens = _ranked(logits, filters)
     top = ranked[:, :1]
     if filters.top_p is None and tokens is None:
         return _weigh(logits, top, filters).mul_(logits >= ranked[:, -1:]), top
@@ -103,3 +112,23 @@ def kept_weights(logits: Tensor, filters: Filters, triangle: Tensor | None) -> t
     # Scattered, because an A2 gathers from a large tensor on its AI CPU.
     spread = weights.new_zeros(logits.shape).scatter_(1, tokens, weights * above)
     return torch.where(at_cut, weight, spread), top
+
+
+def kept_weights(logits: Tensor, filters: Filters, triangle: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The weights, times 2**MASS_BITS, and the largest logit of each row. A bad row gets any weights."""
+    weights, top = _weights_above_cut(logits, filters, triangle)
+    return weights if filters.min_p is None else weights.mul_(weights >= filters.min_p * 2.0**MASS_BITS), top
+
+
+def kept_mask(logits: Tensor, top: Tensor, filters: Filters, triangle: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The kept tokens, and every token's weight, which here does fall to 0. A greedy row is filtered as any other."""
+    mask = logits >= torch.finfo(logits.dtype).min  # an A2 compares with -inf on its AI CPU
+    if filters.top_p is not None:
+        ranked = _ranked(logits, filters)[0]
+        cut, _, _, at_cut = _nucleus(logits, ranked, _weigh(ranked, top, filters), filters, triangle)
+        mask &= at_cut.bitwise_or_(logits > cut)
+        del ranked
+    elif filters.most_kept is not None:
+        mask &= logits >= _ranked(logits, filters)[0][:, -1:]
+    weights = exp_exactly(_exponents(logits, top, filters))
+    return mask if filters.min_p is None else mask.bitwise_and_(weights >= filters.min_p), weights

@@ -1,0 +1,71 @@
+"""The draws of the layout `line`: CANN's uniform gives m, and torch_npu's ops transform it, a slab at a time.
+
+On a 950 that operator has two streams, and torch_npu switches the whole process to the other at its own first draw.
+Only a float64 result is `line` in both modes, so that is what a 950 is asked for, and the mode is never touched.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ...definition.box import Shard
+from ...definition.distributions import EXPONENTIAL, UNIT, Draw
+from ...definition.line import values_per_block
+from ...definition.stream import ROUND
+from ...key import Key
+from ...transfers import int64_on
+from ..base import Chooser, Job, Kind, Route
+from ..slabs import slabs
+from . import aclnn
+
+_SLAB_BLOCKS = 2**17  # a transform holds up to 13 temporaries, here of 2 MB each
+
+
+class CannUniform(Route):
+    cost = "it takes up to 100 launches for every 500,000 values"
+
+    def __init__(self, route_for: Chooser, is_a5: bool, takes_device_keys: bool) -> None:
+        self._route_for, self.takes_device_keys = route_for, takes_device_keys
+        self.name = "aclnnInplaceUniformTensor" if takes_device_keys else "aclnnInplaceUniform"
+        self._dtype = torch.float64 if is_a5 else torch.float32
+        self.most_words = 32 * ROUND // self._dtype.itemsize  # 20 MB, which leaves room for CANN's workspace
+
+    def serves(self, job: Job, device: torch.device) -> bool:
+        kind = Kind.FILL_WITH_DEVICE_KEY if self.takes_device_keys else Kind.FILL
+        return job.kind is kind and job.distribution != EXPONENTIAL.name
+
+    def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
+        count, per_block = out.numel(), values_per_block(draw)
+        blocks = math.ceil(count / per_block)
+        if 4 * blocks > self.most_words:  # the kernel can only start at element 0
+            job = Job(Kind.FILL_SHARD, draw.distribution.name)
+            self._route_for(key.op, job, out.device).fill(out, draw, key, None)
+        elif count and draw[:2] == UNIT[:2] and out.dtype is self._dtype and out.is_contiguous():
+            self._launch(out, key)
+        elif count:
+            m = out.new_empty((blocks, 4), dtype=self._dtype)
+            self._launch(m, key)
+            m = m.float()
+            self._transform(out, draw, m)
+
+    def _launch(self, out: Tensor, key: Key) -> None:
+        device, target = out.device, aclnn.describe_alone(out)
+        if key.seed_tensor is None:
+            aclnn.launch(key.op, self.name, device, target, 0.0, 1.0, key.seed % 2**64, 0)
+            return
+        zero = int64_on([0], device)  # chips add any other offset to the counter in different ways
+        key_tensors = aclnn.describe_alone(key.seed_tensor), aclnn.describe_alone(zero)
+        aclnn.launch(key.op, self.name, device, target, 0.0, 1.0, *key_tensors, 0)
+
+    def _transform(self, out: Tensor, draw: Draw, m: Tensor) -> None:
+        transform, per_block, begin = draw.distribution.transform, values_per_block(draw), 0
+        for index in slabs(out.shape, _SLAB_BLOCKS * per_block):
+            slab = out[index]
+            first, skipped = divmod(begin, per_block)
+            begin += slab.numel()
+            values = m[first : math.ceil(begin / per_block)]
+            if draw.operand is None:
+                values = transform(values, *draw.parameters)
+            values = values.view(-1)[skipped : skipped + slab.numel()].view(slab.shape)
+            slab.copy_(values if draw.operand is None else transform(values, draw.operand[index], *draw.parameters))
