@@ -54,7 +54,7 @@ def prove_routes() -> None:
     """With real kernels, so that idle ones can do for the counting."""
     x, seed = torch.ones(1, 8).to(DEVICE), torch.zeros(1, dtype=torch.int64).to(DEVICE)
     ao.sample_from_logits(x, seed, seed), ao.sample_from_probs(x, seed, seed), ao.multinomial(x, 2, seed)
-    ao.fold_in(seed, seed)
+    ao.fold_in(seed, seed), ao.token_logprobs(x, seed), ao.multinomial(x, 2, seed, replacement=True)
     with shard_of(x, 1, 1, 2) as sharded:
         ao.stateless_exponential_(sharded, seed)
 
@@ -77,11 +77,14 @@ def main() -> None:
         "temperature 0.7, top-k 50, top-p 0.95": step(0.7, 50, 0.95),
         "the same, as tensors on the device": step(*on_device),
         "temperature and top-p": step(0.7, None, 0.95),
+        "temperature and min-p": step(0.7, None, None, 0.05),
         "temperature alone": step(0.7),
         "all rows greedy": step(0),
         "sample_from_probs": lambda: ao.sample_from_probs(logits, seeds, positions),
         "multinomial of 1": lambda: ao.multinomial(logits, 1, seeds[0]),
         "multinomial of 8": lambda: ao.multinomial(logits, 8, seeds[0]),
+        "multinomial of 8, with replacement": lambda: ao.multinomial(logits, 8, seeds[0], replacement=True),
+        "token_logprobs, top-k 50, top-p 0.95": lambda: ao.token_logprobs(logits, positions, 0.7, 50, 0.95),
         "fold_in": lambda: ao.fold_in(seeds, positions),
     }
     prove_routes()

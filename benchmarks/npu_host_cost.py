@@ -37,8 +37,9 @@ if __name__ == "__main__":
         runs = [[on_idle_queue(call) for call in calls.values()] for _ in range(CALLS)]
         rows = []
         for column, label in enumerate(("the call returns", "the launch has reached CANN")):
-            theirs, ours = (statistics.median(run[i][column] for run in runs) for i in range(2))
-            rows.append([label, duration(theirs), duration(ours), f"{ours / theirs:.1f}"])
+            for summary in (statistics.median, min):
+                theirs, ours = (summary(run[i][column] for run in runs) for i in range(2))
+                rows.append([f"{label} ({summary.__name__})", duration(theirs), duration(ours), f"{ours / theirs:.1f}"])
         table(torch.npu.get_device_name(), ["Until", "torch_npu's `exponential_`", "Ours", "Ours / theirs"], rows)
         if parser.parse_args().profile:
             with cProfile.Profile() as profile:

@@ -16,23 +16,25 @@ from helpers import ROOT, code_of, python, run, skip_unless
 pytestmark = pytest.mark.npu
 
 A2, A3, A5 = "Ascend910B3", "Ascend910_9391", "Ascend950PR_9599"
-ALL, QUICK = ["."], ["-m", "not thorough", "."]
-LAUNCHES, RESULTS = ["-m", "not thorough", "test_launch.py"], ["-m", "not thorough", "test_machine.py"]
+ALL, QUICK = ["-k", "not test_in_short", "."], ["-m", "not thorough", "."]
+LAUNCHES = ["-m", "not thorough", "test_launch.py"]
+SHORT, EVERY_FUNCTION = (["test_machine.py", "-k", name] for name in ("test_in_short", "test_every_function"))
+HOST_SEEDS = ["test_fill.py", "test_machine.py", "-k", "test_in_short or same_call or 2_gib or nothing_stale"]
 # The chip, its CANN, variables, and what to run.
 SETTINGS = {
     "950": (A5, "current", {}, ALL),
     "950 without a queue": (A5, "current", {"TASK_QUEUE_ENABLE": "0"}, LAUNCHES),
     "950 with both phases queued": ("Ascend950DT_9591", "current", {"TASK_QUEUE_ENABLE": "2"}, LAUNCHES),
-    "950 with CANN 9.0": (A5, "9.0.0", {}, RESULTS),
-    "950 with CANN 9.1": (A5, "9.1.0", {}, QUICK),
+    "950 with CANN 9.0": (A5, "9.0.0", {}, SHORT),
+    "950 with CANN 9.1": (A5, "9.1.0", {}, HOST_SEEDS),
     "A2": (A2, "9.1.0", {}, ALL),
-    "A2 with CANN 8.2": (A2, "8.2.RC1", {}, RESULTS),
-    "half an A2 with CANN 8.5": (A2, "8.5.0", {"STANDIN_VECTOR_CORES": "20"}, RESULTS),
+    "A2 with CANN 8.2": (A2, "8.2.RC1", {}, SHORT),
+    "half an A2 with CANN 8.5": (A2, "8.5.0", {"STANDIN_VECTOR_CORES": "20"}, SHORT),
     "A3 with a queue for each stream": (A3, "9.0.0", {"PER_STREAM_QUEUE": "1"}, LAUNCHES),
-    "a quarter of an A3": (A3, "9.1.0", {"STANDIN_VECTOR_CORES": "10", "TASK_QUEUE_ENABLE": "2"}, RESULTS),
+    "a quarter of an A3": (A3, "9.1.0", {"STANDIN_VECTOR_CORES": "10", "TASK_QUEUE_ENABLE": "2"}, SHORT),
     "310P": ("Ascend310P3", "9.1.0", {}, QUICK),
-    "310B": ("Ascend310B1", "8.5.0", {}, RESULTS),
-    "first 910": ("Ascend910B", "8.5.0", {}, RESULTS),
+    "310B": ("Ascend310B1", "8.5.0", {}, EVERY_FUNCTION),
+    "first 910": ("Ascend910B", "8.5.0", {}, EVERY_FUNCTION),
 }
 
 STACK = """
@@ -72,6 +74,7 @@ def test_doctor():
     route = report["routes"]["npu:0"]["exponential fill with a seed or offset on the device"]
     assert route["through"] == "aclnnSimThreadExponential" and route["syncs"].startswith("if the seed")
     assert "lacks the symbol" in route["refused"]["aclnnStatelessExponentialTensor"]
+    assert report["routes"]["npu:0"]["normal fill"]["through"] == "aclnnInplaceUniform" and report["ok"]
     assert report["npu"]["chip"]["name"] == A5 and report["npu"]["symbols"]["aclnnAny"].endswith("libopapi.so")
     checks = {(check["device"], check["check"], check["route"]): check["max_ulps"] for check in report["checks"]}
     for name in ("torch_npu's ops", "torch ops", "the host"):

@@ -1,9 +1,13 @@
 """The memory formats of NPU tensors."""
 
+import functools
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from .errors import InvalidArgumentError
+from .transfers import is_npu
 
 ND = 2
 _PLAIN = (0, 1, ND, 30, 47)  # NCHW, NHWC, ND, NCDHW and NCL are all ordinary strided memory
@@ -14,8 +18,13 @@ def format_name(number: int) -> str:
     return "ND" if number in _PLAIN else _PRIVATE_NAMES.get(number, f"format {number}")
 
 
+@functools.cache
+def _format_op() -> Callable[[Tensor], int]:
+    return torch.ops.npu.get_npu_format.default
+
+
 def format_of(tensor: Tensor) -> str:
-    return format_name(torch.ops.npu.get_npu_format.default(tensor)) if tensor.device.type == "npu" else "ND"
+    return format_name(_format_op()(tensor)) if is_npu(tensor.device) else "ND"
 
 
 def check_format(op: str, name: str, tensor: Tensor) -> None:

@@ -9,24 +9,25 @@ namespace py = pybind11;
 namespace aclnn {
 namespace {
 
-// Binds a class called `name`. Its instances are called as `op(prepare, *arguments)`, where
-// `prepare(workspace_bytes)` returns the workspace's owner, the workspace's address and the stream.
+// Binds a class called `name`. Its instances are called as `op(device, stream, prepare, arguments)`. Only if the
+// plan needs a workspace, `prepare(device, bytes)` returns its owner, its address and the stream again.
 template <class... Arguments>
 void bind_operator(py::module_& module, const char* name) {
   using Operator = TwoPhase<Arguments...>;
   py::class_<Operator>(module, name)
       .def(py::init([name](Loader& operators, Loader& runtime) { return Operator(name, operators, runtime); }))
-      .def("__call__", [](const Operator& op, const py::object& prepare, const Arguments&... arguments) {
+      .def("__call__", [](const Operator& op, const py::object& device, uintptr_t stream, const py::object& prepare,
+                          const std::tuple<Arguments...>& arguments) {
         py::tuple prepared;  // keeps the workspace until the launch has returned
         py::gil_scoped_release release;
-        op(
-            [&](uint64_t bytes) {
-              py::gil_scoped_acquire acquire;
-              prepared = prepare(bytes);
-              return LaunchSite{reinterpret_cast<void*>(prepared[1].cast<uintptr_t>()),
-                                reinterpret_cast<void*>(prepared[2].cast<uintptr_t>())};
-            },
-            arguments...);
+        const auto site = [&](uint64_t bytes) {
+          if (bytes == 0) return LaunchSite{nullptr, reinterpret_cast<void*>(stream)};
+          py::gil_scoped_acquire acquire;
+          prepared = prepare(device, bytes);
+          return LaunchSite{reinterpret_cast<void*>(prepared[1].cast<uintptr_t>()),
+                            reinterpret_cast<void*>(prepared[2].cast<uintptr_t>())};
+        };
+        std::apply([&](const Arguments&... each) { op(site, each...); }, arguments);
       });
 }
 

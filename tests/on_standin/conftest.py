@@ -5,6 +5,8 @@ import torch
 from cann_standin import control
 
 import torch_ascend_ops as ao
+from torch_ascend_ops.definition.distributions import EXPONENTIAL
+from torch_ascend_ops.ops.draw import jobs_of
 from torch_ascend_ops.ops.info import OPS
 from torch_ascend_ops.routes import choice
 
@@ -17,13 +19,22 @@ def _nothing_leaks():
     assert (control.get("live_descriptors"), control.get("live_executors")) == before
 
 
+def prove(jobs):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ao.RouteWarning)
+        for job in jobs:
+            choice.route_for("test", job, torch.device("npu", 0))
+
+
+@pytest.fixture(scope="session")
+def exponential_proved():
+    prove(jobs_of(EXPONENTIAL))
+
+
 @pytest.fixture(scope="session")
 def proved():
     """Every route has been chosen, so no proof adds to a test's launches and syncs."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ao.RouteWarning)
-        for job in (job for info in OPS for job in info.jobs):
-            choice.route_for("test", job, torch.device("npu", 0))
+    prove(job for info in OPS for job in info.jobs)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import os
 import torch
 
 TENSOR_SEEDS, HOST_SEEDS = "aclnnStatelessExponentialTensor", "aclnnSimThreadExponential"
+UNIFORMS = "aclnnInplaceUniform", "aclnnInplaceUniformTensor"
 
 SOC, RELEASE = os.environ["STANDIN_SOC"], os.environ["STANDIN_RELEASE"]
 IS_950, IS_A2 = SOC.startswith("Ascend950"), SOC in ("Ascend910B3", "Ascend910_9391")

@@ -28,9 +28,9 @@ from machine import (
 from oracle import ROUND
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.routes.ascend import cann, fill
+from torch_ascend_ops.routes.ascend import a2, cann, fill
 
-pytestmark = pytest.mark.usefixtures("proved")
+pytestmark = pytest.mark.usefixtures("exponential_proved")
 
 op = torch.ops.ascend.stateless_exponential_
 
@@ -60,6 +60,22 @@ def test_the_memory_next_to_self_survives(dtype):
     base = torch.zeros(4000, dtype=dtype).npu()
     ao.stateless_exponential_(base[100:233], 1)
     assert_same(base, torch.cat([torch.zeros(100), oracle.noise((133,), 1), torch.zeros(3767)]).to(dtype))
+
+
+@pytest.mark.parametrize("lambd", [1.0, 0.3])
+@pytest.mark.parametrize("seeds_on", ["cpu", "npu"])
+def test_a_seed_for_each_row(monkeypatch, lambd, seeds_on):
+    monkeypatch.setattr(a2, "WINDOW", 250)  # two rows at a time
+    seeds, base = [1, -1, 7, 2**62, 5], torch.zeros(7, 3, 40, dtype=torch.float16).npu()
+    want = torch.stack([oracle.noise((3, 40), seed, 8, lambd, torch.float16) for seed in seeds])
+    there = torch.tensor(seeds).to(seeds_on)
+    with control.launches() as launches:
+        ao.stateless_exponential_(base[1:6], there, 8, lambd)
+    assert_same(base, torch.cat([want[:1] * 0, want, want[:1] * 0]))
+    assert len(fills(launches)) == (5 if OPERATOR else 0)
+    block = base[:5, :2, :9]
+    ao.stateless_exponential_(block, there, 8, lambd, whole=(5, 3, 40), start=(0, 1, 30))
+    assert_same(block, want[:, 1:, 30:39])
 
 
 @only_if(IS_A2)
@@ -116,6 +132,7 @@ def test_the_torch_backend_needs_no_kernel():
 @only_if(CAN_CAPTURE and OPERATOR == TENSOR_SEEDS)
 def test_a_graph_replays_with_the_current_seed_and_offset():
     x, seed, offset = torch.empty(9, device="npu"), state(1, "npu"), state(0, "npu")
+    ao.fold_in(seed, 3)
     graph, _ = captured(lambda: (op(x, ao.fold_in(seed, 3), offset), offset.add_(4)))
     for step, value in enumerate((1, 1, -8)):
         seed.fill_(value)

@@ -27,7 +27,14 @@ def test_offset_equals_step_is_refused_beside_a_device_offset(step):
 
 @pytest.mark.parametrize(
     "setting",
-    [{"temperature": 1e39}, {"temperature": [1, 1e39]}, {"top_p": 1e-50}, {"top_p": [1e-50, 1]}, {"top_k": -1}],
+    [
+        {"temperature": 1e39},
+        {"temperature": [1, 1e39]},
+        {"top_p": 1e-50},
+        {"top_p": [1e-50, 1]},
+        {"top_k": -2},
+        {"min_p": 2},
+    ],
 )
 def test_a_setting_that_the_cpu_refuses(setting):
     logits, seeds = torch.ones(2, 3).npu(), torch.arange(2).npu()
@@ -62,7 +69,7 @@ def hidden_calls():
         ),
         (lambda x, s, o: ops._top_tokens(x, 2, s, 0, o, 0), rows, one, one),
         (
-            lambda x, s, o: ops._draw(x, "op", "exponential", [1.0], None, [], s, 0, o, 0, *sharding.UNSHARDED),
+            lambda x, s, o: ops._draw(x, None, "op", "exponential", [1.0], None, [], s, 0, o, 0, *sharding.UNSHARDED),
             rows,
             one,
             one,

@@ -13,7 +13,7 @@ from machine import IS_950, IS_A2, OPERATOR, fills, only_if
 
 import torch_ascend_ops as ao
 
-pytestmark = pytest.mark.usefixtures("proved")
+pytestmark = pytest.mark.usefixtures("exponential_proved")
 
 
 @pytest.mark.parametrize("device", ["npu:0", "npu:1"])

@@ -34,11 +34,30 @@ def assert_every_function_agrees():
     assert_same(ao.stateless_exponential(330_000, 7, device="npu"), oracle.noise((330_000,), 7))
 
 
-def test_every_function_gives_the_cpus_results_with_one_warning_at_most(first_use):
-    assert_every_function_agrees()
-    messages = [str(each.message) for each in first_use]
+def assert_warned_as_expected(caught):
+    messages = [str(each.message) for each in caught]
     assert len(messages) == (WARNING is not None), messages
     assert all(re.match(f"stateless_exponential_?: .*{WARNING}", message) for message in messages), messages
+
+
+def test_every_function_gives_the_cpus_results_with_one_warning_at_most(first_use):
+    assert_every_function_agrees()
+    assert_warned_as_expected(first_use)
+
+
+@only_if(not IS_OLD_CHIP)
+def test_in_short(first_use):
+    """For the machines that differ from a fully tested one only in their exponential kernel or their cores."""
+    x, seed = torch.rand(3, 50), torch.tensor([7])
+    assert_same(ao.stateless_exponential(170_000, seed.npu()), oracle.noise((170_000,), 7))
+    for function in (
+        lambda x, seed: ao.sample_from_logits(x, [1, 2, 3], 4, 0.7, -1, 0.9, 0.5),
+        lambda x, seed: ao.stateless_normal(x.shape, 7, device=x.device),
+        lambda x, seed: ao.stateless_dropout(x, seed, 0.3),
+        lambda x, seed: ao.stateless_randint(x.shape, [1, 2, 3], -5, 9, device=x.device),
+    ):
+        assert_same(function(x.npu(), seed.npu()), function(x, seed))
+    assert_warned_as_expected(first_use)
 
 
 @only_if(IS_OLD_CHIP)
@@ -49,7 +68,9 @@ def test_an_old_chip_is_asked_for_nothing_but_copies(first_use, backend, jit_com
     x, seeds = torch.rand(3, 50).npu(), torch.arange(3).npu()
     with compile_mode(jit_compile), ao.use_backend(backend), control.launches() as launches:
         ao.sample_from_logits(x, seeds, seeds, 0.7, 5, 0.9), ao.sample_from_probs(x, seeds, 0), ao.multinomial(x, 3, 1)
-        ao.fold_in(seeds, seeds), ao.stateless_exponential_(x, 1)
+        ao.fold_in(seeds, seeds), ao.stateless_exponential_(x, 1), ao.stateless_normal_(x, seeds)
+        ao.token_logprobs(x, seeds, 0.7, 5), ao.filter_logits(x, min_p=0.1), ao.stateless_dropout(x, 1)
+        ao.multinomial(x.copy_(torch.rand(3, 50)), 3, 1, replacement=True), ao.stateless_randperm(9, seeds[:1])
     assert {launch["op"] for launch in launches} <= {"aclnnInplaceCopy"}
 
 

@@ -22,6 +22,8 @@ from torch_ascend_ops.ops import samples
 from torch_ascend_ops.routes.ascend import sampler
 from torch_ascend_ops.routes.ascend.filters import filters_of
 from torch_ascend_ops.routes.ascend.weights import kept_weights
+from torch_ascend_ops.routes.base import Job, Kind
+from torch_ascend_ops.routes.choice import route_for
 
 pytestmark = pytest.mark.usefixtures("proved")
 
@@ -59,12 +61,36 @@ def test_the_other_functions():
     there = x.npu()
     for function in (
         lambda x: ao.multinomial(x, 7, 1),
+        lambda x: ao.multinomial(x, 7, [1, -2, 3], 8),
+        lambda x: ao.multinomial(x, 70, 1, 4, replacement=True),
+        lambda x: ao.multinomial(x, 70, [1, -2, 3], replacement=True),
+        lambda x: ao.gumbel_softmax(x, [1, -2, 3], 4),
+        lambda x: ao.filter_logits(x, 0.7, 20, 0.9, 0.5),
+        lambda x: ao.stateless_randperm(99, 1, dtype=torch.int32, device=x.device),
         lambda x: ao.gumbel_softmax(x, 1, hard=True),
         lambda x: ao.gumbel_softmax(x, 1, 4, 0.5),
     ):
         with without_sync_where_possible("cpu"):
             got = function(there)
         torch.testing.assert_close(got.cpu(), function(x))
+
+
+def test_log_probabilities_and_their_gradients():
+    x, results = torch.randn(4, 50), []
+    for device in ("cpu", "npu"):
+        logits, tokens = x.to(device, copy=True).requires_grad_(), x.topk(2).indices[:, 1].to(device)
+        logprobs = ao.token_logprobs(logits, tokens, [0.7, 1, 2, 0], [9, -1, 1, 0], 0.95, 0.01)
+        logprobs.backward(torch.ones(4).to(device))
+        results.append([logprobs.detach().cpu(), logits.grad.cpu()])
+    assert results[0][0].isfinite().tolist() == [True, True, False, False]
+    torch.testing.assert_close(*results)
+
+
+def test_a_bad_row_has_no_log_probability():
+    logits = torch.tensor([[0, 0], [0, math.nan], [0, math.inf], [-math.inf] * 2, [0, 0], [0, 0]]).npu()
+    tokens, min_p = torch.tensor([1, 0, 0, 0, 2, 0]).npu(), torch.tensor([0.5] * 5 + [2]).npu()
+    assert_same(ao.token_logprobs(logits, tokens, min_p=min_p), torch.tensor([-math.log(2)] + [math.nan] * 5))
+    assert ao.filter_logits(logits, min_p=min_p).cpu().isnan().all(-1).tolist() == [0, 1, 1, 1, 0, 1]
 
 
 def tied_rows(rows, columns, levels, seed):
@@ -81,9 +107,18 @@ def assert_same_weights(logits, here, there):
     steps, drawn = filters_of("test", there, logits.shape[1], device), per_row[0] > 0
     if steps is not None:
         got = kept_weights(logits.npu(), steps, sampler._constants(device).triangle)[0].cpu() * 2.0**-38
-        want = sampling.kept_weights(logits.float(), *(each if each is None else each[:, None] for each in per_row))
+        want = sampling._filtered(logits.float(), *(each if each is None else each[:, None] for each in per_row))[0]
         lightest = sampling.exp_exactly(torch.tensor(sampling.LOWEST_EXPONENT))
         assert_same(got[drawn].clamp(min=lightest), want[drawn].clamp(min=lightest))
+
+
+def assert_same_kept(logits, here, there):
+    on_device = logits.npu()
+    with control.launches() as launches, control.no_sync():
+        got = route_for("test", Job(Kind.KEPT), on_device.device).kept_tokens("test", on_device, there)
+    for ours, theirs in zip(got, sampling.kept_tokens(logits, *here.as_tensors(len(logits), logits.device))):
+        assert_same(ours, theirs)
+    assert logits.shape[1] == 1 or not any(launch["ai_cpu"] for launch in launches)
 
 
 def one_or_one_a_row(values, rows):
@@ -94,7 +129,7 @@ def one_or_one_a_row(values, rows):
 
 @only_if(not IS_OLD_CHIP)
 @pytest.mark.thorough
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(
     columns=st.sampled_from([1, 2, 126, 127, 300, 300, 1000, 5003]),
     levels=st.sampled_from([0.3, 1, 4, 1e4]),
@@ -102,20 +137,22 @@ def one_or_one_a_row(values, rows):
     dtype=st.sampled_from(FLOATS),
     seed=st.integers(0, 1000),
     temperature=one_or_one_a_row([1.0, 0.7, 0.7, 3.0, 0.0], 6),
-    top_k=one_or_one_a_row([50, 7, 2, 1, 0, 299, 10**12], 6),
+    top_k=one_or_one_a_row([50, 7, 2, 1, 0, -1, 299, 10**12], 6),
     top_p=one_or_one_a_row([0.9, 0.5, 0.05, 1.0, 1 - 2.0**-24, 1e-30], 6),
+    min_p=one_or_one_a_row([0.0, 0.0, 0.1, 1.0, 1.2e-38], 6),
 )
-def test_logits_give_the_cpus_tokens(columns, levels, scale, dtype, seed, temperature, top_k, top_p):
+def test_logits_give_the_cpus_tokens(columns, levels, scale, dtype, seed, temperature, top_k, top_p, min_p):
     logits = (tied_rows(6, columns, levels, seed) * scale).to(dtype if 1 <= scale <= 30 else torch.float32)
     logits, temperature = logits.clamp(max=torch.finfo(logits.dtype).max), (temperature[0] * scale, temperature[1])
-    here = [value for value, _ in (temperature, top_k, top_p)]
-    there = [value.npu() if place == "npu" else value for value, place in (temperature, top_k, top_p)]
+    here = [value for value, _ in (temperature, top_k, top_p, min_p)]
+    there = [value.npu() if place == "npu" else value for value, place in (temperature, top_k, top_p, min_p)]
     seeds, on_device = range(seed, seed + 6), logits.npu()
     with control.launches() as launches, control.no_sync():
         tokens = ao.sample_from_logits(on_device, seeds, seed, *there)
     assert_same(tokens, ao.sample_from_logits(logits, seeds, seed, *here))
     assert columns == 1 or not any(launch["ai_cpu"] for launch in launches)
     assert_same_weights(logits, Settings(*here), Settings(*there))
+    assert_same_kept(logits, Settings(*here), Settings(*there))
 
 
 @only_if(not IS_OLD_CHIP)

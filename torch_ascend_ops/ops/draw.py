@@ -17,7 +17,7 @@ from ..key import KEY_SCHEMA, Key
 from ..layout import PLACE_SCHEMA, UNSHARDED, Layout
 from ..library import Keys, batch_first, composite, is_eager, kernel, returns_nothing, sample_of
 from ..memory import may_meet
-from ..routes.base import FILLS, Job
+from ..routes.base import FILLS, Job, Kind
 from ..routes.choice import route_for
 from ..transfers import CPU
 from .contract import MAX_RANK, check_memory, check_operand, check_writable, needs_grad
@@ -98,11 +98,14 @@ def _seen_operand(op: str, distribution: Distribution, operand: Tensor | None, x
     return operand.clone() if may_meet(operand, x) else operand
 
 
+_DEVICE_KEY_JOBS = {name: Job(Kind.FILL_WITH_DEVICE_KEY, name) for name in DISTRIBUTIONS}
+
+
 def fill_on_device(x: Tensor, name: str, parameters: Sequence[float], key: Key) -> Tensor:
     """After `is_plain_device_fill`, which stands for the other checks."""
     draw = Draw.of(key.op, name, x.dtype, *parameters)
     check_format(key.op, "self", x)
-    route_for(key.op, Job.of_fill(draw, key, None), x.device).fill(x, draw, key, None)
+    route_for(key.op, _DEVICE_KEY_JOBS[name], x.device).fill(x, draw, key, None)
     torch.autograd.graph.increment_version(x)
     return x
 

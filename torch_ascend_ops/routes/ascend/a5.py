@@ -5,11 +5,13 @@ from torch import Tensor
 from ...arguments import signed
 from ...definition.box import Shard
 from ...definition.distributions import Draw
-from ...definition.stream import piece_limit
+from ...definition.stream import DTYPES, piece_limit
 from ...key import Key
 from ...transfers import int64_on
 from . import aclnn
 from .fill import CannFill
+
+_PIECE_LIMITS = {dtype: piece_limit(dtype) for dtype in DTYPES}
 
 
 class DeviceKeyFill(CannFill):
@@ -18,7 +20,7 @@ class DeviceKeyFill(CannFill):
     takes_device_keys = True
 
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        if shard is None and not key.is_per_row and 0 < out.numel() <= piece_limit(out.dtype):
+        if shard is None and 0 < out.numel() <= _PIECE_LIMITS[out.dtype] and not key.is_per_row:
             self.launch(out, draw.parameters[0], key)  # whatever its strides
         else:
             super().fill(out, draw, key, shard)

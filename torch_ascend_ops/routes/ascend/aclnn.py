@@ -51,22 +51,22 @@ def describe_alone(tensor: Tensor) -> Descriptor:
     return (numel,), (1,), 0, _DTYPE_CODES[tensor.dtype], ND, numel, tensor.data_ptr()
 
 
+def _prepare(device: torch.device, workspace_bytes: int) -> tuple[Tensor, int, int]:
+    """The stream is fetched again, because allocating can queue work."""
+    workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device)
+    return workspace, workspace.data_ptr(), torch_npu_core()._npu_getCurrentRawStream(device.index)
+
+
 def launch(op: str, operator: str, device: torch.device, *arguments: Any) -> None:
     """Runs both phases of `operator` on the device's current stream. The caller keeps the described tensors alive."""
     entry_point, npu, index = cann.entry_point(op, operator), torch_npu_core(), device.index
-
-    def prepare(workspace_bytes: int) -> tuple[Tensor | None, int, int]:
-        workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device) if workspace_bytes else None
-        # Fetching the stream waits until torch_npu's worker has launched all that is queued on the current
-        # device. It comes last, because allocating can queue work too.
-        return (workspace, 0 if workspace is None else workspace.data_ptr(), npu._npu_getCurrentRawStream(index))
-
     try:
+        # Fetching the stream waits until torch_npu's worker has launched all that is queued on the current device.
         if npu._npu_getDeviceWithoutSet() == index:  # the guard would do nothing, slowly
-            entry_point(prepare, *arguments)
+            entry_point(device, npu._npu_getCurrentRawStream(index), _prepare, arguments)
         else:
             with torch.get_device_module("npu").device(index):
-                entry_point(prepare, *arguments)
+                entry_point(device, npu._npu_getCurrentRawStream(index), _prepare, arguments)
     except _aclnn.CallFailed as failure:
         function, status, text = failure.args
         phase = "phase 2" if function == operator else "phase 1"
