@@ -10,8 +10,8 @@ from helpers import refused, state
 from machine import HAS_BFLOAT16, OPERATOR, fills, only_if
 
 import torch_ascend_ops as ao
-from torch_ascend_ops import sharding
 from torch_ascend_ops.chips import target_chip
+from torch_ascend_ops.layout import UNSHARDED
 
 pytestmark = pytest.mark.usefixtures("proved")
 ops = torch.ops.ascend
@@ -69,12 +69,12 @@ def hidden_calls():
         ),
         (lambda x, s, o: ops._top_tokens(x, 2, s, 0, o, 0), rows, one, one),
         (
-            lambda x, s, o: ops._draw(x, None, "op", "exponential", [1.0], None, [], s, 0, o, 0, *sharding.UNSHARDED),
+            lambda x, s, o: ops._draw(x, None, "op", "exponential", [1.0], None, [], s, 0, o, 0, *UNSHARDED),
             rows,
             one,
             one,
         ),
-        (lambda s, o: ops._fine_noise(torch.empty(4, device="npu"), s, 0, o, 0, *sharding.UNSHARDED), one, one),
+        (lambda s, o: ops._fine_noise(torch.empty(4, device="npu"), s, 0, o, 0, *UNSHARDED), one, one),
         (ops._fold_seeds, seeds, seeds),
     ]
 

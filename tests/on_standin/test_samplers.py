@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from machine import CAN_CAPTURE, IS_OLD_CHIP, OPERATOR, TENSOR_SEEDS, captured, fills, only_if
 
 import torch_ascend_ops as ao
-from torch_ascend_ops import sharding
 from torch_ascend_ops.definition import sampling
 from torch_ascend_ops.definition.sampler_settings import Settings
+from torch_ascend_ops.layout import UNSHARDED
 from torch_ascend_ops.ops import samples
 from torch_ascend_ops.routes.ascend import sampler
 from torch_ascend_ops.routes.ascend.filters import filters_of
@@ -213,7 +213,7 @@ def test_multinomial_takes_the_first_of_equal_scores():
 @pytest.mark.parametrize("count", [samples.SMALLEST_TOKEN + 1, 128 * 800 - 2, 128 * 800 - 1])
 def test_the_fine_noise_is_the_cpus(count):
     key = None, samples.SMALLEST_SEED, None, 0
-    noise = torch.ops.ascend._fine_noise(torch.empty(count, device="npu"), *key, *sharding.UNSHARDED)
+    noise = torch.ops.ascend._fine_noise(torch.empty(count, device="npu"), *key, *UNSHARDED)
     assert_same(noise, oracle.fine_noise((count,), samples.SMALLEST_SEED))
 
 

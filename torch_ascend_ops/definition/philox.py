@@ -29,9 +29,12 @@ def _halves(value: int | Tensor) -> tuple[int, int] | tuple[Tensor, Tensor]:
     return value & MASK, value.clone(memory_format=torch.contiguous_format).view(torch.int32)[1::2].long() & MASK
 
 
-def _scalar(value: int | Tensor) -> Tensor:
-    """An op converts a Python number on every call, which costs as much as thousands of elements."""
-    return torch.tensor(value, device="cpu") if isinstance(value, int) else value
+def _scalar(value: int | Tensor, device: torch.device) -> int | Tensor:
+    """A CPU op converts a Python number on every call, which costs as much as thousands of elements.
+
+    torch_npu's xor refuses a scalar tensor of the host.
+    """
+    return torch.tensor(value, device=device) if isinstance(value, int) and device.type == "cpu" else value
 
 
 class _Word:
@@ -48,8 +51,10 @@ class TensorPhilox:
 
     def __init__(self, seed: int | Tensor, count: int, device: torch.device) -> None:
         k0, k1 = _halves(seed)
-        self._keys = [(_scalar(k0 + i * _KEY_STEPS[0]), _scalar(k1 + i * _KEY_STEPS[1])) for i in range(_ROUNDS)]
-        self._multipliers, self._mask = tuple(map(_scalar, _MULTIPLIERS)), _scalar(MASK)
+        self._keys = [
+            (_scalar(k0 + i * _KEY_STEPS[0], device), _scalar(k1 + i * _KEY_STEPS[1], device)) for i in range(_ROUNDS)
+        ]
+        self._multipliers, self._mask = [_scalar(each, device) for each in _MULTIPLIERS], _scalar(MASK, device)
         self._words = [_Word(count, device) for _ in range(4)]
 
     def __call__(self, first_two: int | Tensor, third: int | Tensor, fourth: int) -> list[Tensor]:

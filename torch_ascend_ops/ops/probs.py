@@ -56,7 +56,7 @@ def _tokens_from_tickets(tickets: Tensor, *fields: Any) -> Tensor:
     if tickets.dtype != torch.int64 or tickets.dim() != 1:
         raise InvalidArgumentError(OP, f"in a graph, tickets must be int64 with one dim, got {shown(tickets)}")
     check_memory(OP, "tickets", tickets)
-    first_row, _ = Layout(*fields).starts(OP, tickets.shape)
+    first_row = Layout(*fields).starts(OP, tickets.shape)[0]
     return route_for(OP, _JOB, tickets.device).tokens_of_probs(OP, tickets, first_row)
 
 

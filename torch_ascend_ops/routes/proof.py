@@ -64,14 +64,15 @@ class _Prover:
         is_grid = distribution.words is Words.GRID
         # Across a round, whose block carries into the counter's high word.
         cases = [(first, ROUND + 300, 0, Key.of_ints(OP, -(2**40) - 3, 2**34 - 4))] if is_grid else []
-        cases.append((first, SMALLEST_TOKEN + 1 if is_grid else 20_001, 0, Key.of_ints(OP, SMALLEST_SEED)))
+        cases.append((first, SMALLEST_TOKEN + 1 if is_grid else 20_006, 0, Key.of_ints(OP, SMALLEST_SEED)))
         cases += [(dtype, 1001, -1, Key.of_ints(OP, 2**63 + 5)) for dtype in (first, *others)]
         for dtype, count, example, key in cases:
             shard, shape = None, [count]
             if job.kind is Kind.FILL_SHARD or (job.kind is Kind.FILL_ROWS and count > 1001):
                 shard = Shard(Box.within((5, count // 5), (1, count // 5 - 77), (4, 77)), count // 5 * 5)
                 shape = [shard.box.numel]
-            there = key if job.kind is Kind.FILL else self.on_device(key, is_grid)
+            is_on_host = job.kind is Kind.FILL or (job.kind is Kind.FILL_SHARD and not is_grid and count > 1001)
+            there = key if is_on_host else self.on_device(key, is_grid)
             if job.kind is Kind.FILL_ROWS:
                 key, shape = key._replace(seed_tensor=_int64([key.seed, 1, -1])), [3, *shape]
                 there = there._replace(seed_tensor=key.tensors["seed"].to(self.device))
