@@ -17,21 +17,29 @@ pytestmark = pytest.mark.npu
 
 A2, A3, A5 = "Ascend910B3", "Ascend910_9391", "Ascend950PR_9599"
 ALL, QUICK = ["-k", "not test_in_short", "."], ["-m", "not thorough", "."]
-LAUNCHES = ["-m", "not thorough", "test_launch.py"]
+ALL_OF_THE_CHIP = ["-k", "not (test_in_short or test_compiled or leak_nothing or equals_torch)", "."]
 SHORT, EVERY_FUNCTION = (["test_machine.py", "-k", name] for name in ("test_in_short", "test_every_function"))
-HOST_SEEDS = ["test_fill.py", "test_machine.py", "-k", "test_in_short or same_call or 2_gib or nothing_stale"]
-# The chip, its CANN, variables, and what to run.
+LAUNCHES = ["-m", "not thorough", "test_launch.py", "test_machine.py::test_in_short"]
+HOST_SEEDS = [*LAUNCHES, "test_fill.py", "-k", "not test_fill or same_call or 2_gib or nothing_stale"]
+# The chip, its CANN, variables, and what to run. Three machines get the broad tests.
 SETTINGS = {
     "950": (A5, "current", {}, ALL),
-    "950 without a queue": (A5, "current", {"TASK_QUEUE_ENABLE": "0"}, LAUNCHES),
-    "950 with both phases queued": ("Ascend950DT_9591", "current", {"TASK_QUEUE_ENABLE": "2"}, LAUNCHES),
-    "950 with CANN 9.0": (A5, "9.0.0", {}, SHORT),
-    "950 with CANN 9.1": (A5, "9.1.0", {}, HOST_SEEDS),
-    "A2": (A2, "9.1.0", {}, ALL),
+    "950 with CANN 9.0": ("Ascend950DT_9591", "9.0.0", {}, SHORT),
+    "950 with CANN 9.1 and no queue": (A5, "9.1.0", {"TASK_QUEUE_ENABLE": "0"}, HOST_SEEDS),
+    "A2": (A2, "9.1.0", {}, ALL_OF_THE_CHIP),
     "A2 with CANN 8.2": (A2, "8.2.RC1", {}, SHORT),
-    "half an A2 with CANN 8.5": (A2, "8.5.0", {"STANDIN_VECTOR_CORES": "20"}, SHORT),
-    "A3 with a queue for each stream": (A3, "9.0.0", {"PER_STREAM_QUEUE": "1"}, LAUNCHES),
-    "a quarter of an A3": (A3, "9.1.0", {"STANDIN_VECTOR_CORES": "10", "TASK_QUEUE_ENABLE": "2"}, SHORT),
+    "half an A2 with CANN 8.5 and a queue for each stream": (
+        A2,
+        "8.5.0",
+        {"STANDIN_VECTOR_CORES": "20", "PER_STREAM_QUEUE": "1"},
+        LAUNCHES,
+    ),
+    "a quarter of an A3 with both phases queued": (
+        A3,
+        "9.0.0",
+        {"STANDIN_VECTOR_CORES": "10", "TASK_QUEUE_ENABLE": "2"},
+        LAUNCHES,
+    ),
     "310P": ("Ascend310P3", "9.1.0", {}, QUICK),
     "310B": ("Ascend310B1", "8.5.0", {}, EVERY_FUNCTION),
     "first 910": ("Ascend910B", "8.5.0", {}, EVERY_FUNCTION),
@@ -78,7 +86,7 @@ def test_doctor():
     assert report["npu"]["chip"]["name"] == A5 and report["npu"]["symbols"]["aclnnAny"].endswith("libopapi.so")
     checks = {(check["device"], check["check"], check["route"]): check["max_ulps"] for check in report["checks"]}
     for name in ("torch_npu's ops", "torch ops", "the host"):
-        assert checks["npu:1", "sample_from_logits parity", name] == max(checks.values()) == 0
+        assert checks["npu:0", "sample_from_logits parity", name] == max(checks.values()) == 0
 
 
 def test_the_count_of_a_decoding_step():

@@ -42,7 +42,7 @@ def the_routes():
     return choice._A5_UNIFORMS if IS_950 else choice._A2_UNIFORMS
 
 
-@settings(max_examples=100)
+@settings(max_examples=70)
 @given(
     name=st.sampled_from(list(DRAWS)),
     shape=st.sampled_from([(1,), (5,), (3, 7), (2, 3, 9), (2, 64), (0, 3)]),

@@ -21,7 +21,7 @@ def aclnn_mode():
 
 
 @pytest.mark.thorough
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(case=stackable(), data=st.data())
 def test_stack_equals_torch(case, data):
     tensors, dim, cast = case

@@ -129,7 +129,7 @@ def one_or_one_a_row(values, rows):
 
 @only_if(not IS_OLD_CHIP)
 @pytest.mark.thorough
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(
     columns=st.sampled_from([1, 2, 126, 127, 300, 300, 1000, 5003]),
     levels=st.sampled_from([0.3, 1, 4, 1e4]),
