@@ -29,8 +29,8 @@ def format_of(tensor: Tensor) -> str:
 
 def check_format(op: str, name: str, tensor: Tensor) -> None:
     """A private format has padding and an order of its own, which strides do not describe."""
-    found = format_of(tensor)
-    if found != "ND":
+    if is_npu(tensor.device) and _format_op()(tensor) not in _PLAIN:
+        found = format_of(tensor)
         raise InvalidArgumentError(
             op, f"{name} must be in the format ND, got {found}; convert it with torch_npu.npu_format_cast(tensor, 2)"
         )

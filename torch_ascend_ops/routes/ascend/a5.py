@@ -29,7 +29,7 @@ class DeviceKeyFill(CannFill):
         device = out.device
         seed = int64_on([key.seed], device) if key.seed_tensor is None else key.seed_tensor
         base = int64_on([0], device) if key.offset_tensor is None else key.offset_tensor
-        tensors = aclnn.describe(out), aclnn.describe_alone(seed), aclnn.describe_alone(base)
+        tensors = aclnn.describe(out), aclnn.describe_key(seed), aclnn.describe_key(base)
         aclnn.launch(key.op, self.name, device, *tensors, signed(key.offset), lambd)
 
 

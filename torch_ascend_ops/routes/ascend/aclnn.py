@@ -20,6 +20,7 @@ _DTYPE_CODES = {
     torch.uint16: 7, torch.uint32: 8, torch.int64: 9, torch.uint64: 10, torch.float64: 11, torch.bool: 12,
     torch.complex64: 16, torch.complex128: 17, torch.bfloat16: 27,
 }  # fmt: skip
+_INT64 = _DTYPE_CODES[torch.int64]
 _FORMAT_BY_RANK = {3: 47, 4: 0, 5: 30}  # NCL, NCHW and NCDHW, as torch_npu labels them
 
 
@@ -49,6 +50,11 @@ def describe_alone(tensor: Tensor) -> Descriptor:
     """A contiguous tensor as if it had a storage to itself, for the kernels that count the storage's elements."""
     numel = tensor.numel()
     return (numel,), (1,), 0, _DTYPE_CODES[tensor.dtype], ND, numel, tensor.data_ptr()
+
+
+def describe_key(tensor: Tensor) -> Descriptor:
+    """`describe_alone`, quicker, for a seed or an offset: one int64."""
+    return (1,), (1,), 0, _INT64, ND, 1, tensor.data_ptr()
 
 
 def _prepare(device: torch.device, workspace_bytes: int) -> tuple[Tensor, int, int]:

@@ -23,7 +23,7 @@ _SLAB_BLOCKS = 2**17  # a transform holds up to 13 temporaries, here of 2 MB eac
 
 
 class CannUniform(Route):
-    cost = "it takes up to 100 launches for every 500,000 values"
+    cost = "it takes up to 110 launches for every 500,000 values"
 
     def __init__(self, route_for: Chooser, is_a5: bool, takes_device_keys: bool) -> None:
         self._route_for, self.takes_device_keys = route_for, takes_device_keys
@@ -55,7 +55,7 @@ class CannUniform(Route):
             aclnn.launch(key.op, self.name, device, target, 0.0, 1.0, key.seed % 2**64, 0)
             return
         zero = int64_on([0], device)  # chips add any other offset to the counter in different ways
-        key_tensors = aclnn.describe_alone(key.seed_tensor), aclnn.describe_alone(zero)
+        key_tensors = aclnn.describe_key(key.seed_tensor), aclnn.describe_key(zero)
         aclnn.launch(key.op, self.name, device, target, 0.0, 1.0, *key_tensors, 0)
 
     def _transform(self, out: Tensor, draw: Draw, m: Tensor) -> None:
