@@ -33,6 +33,7 @@ if __name__ == "__main__":
     parser.add_argument("--profile", action="store_true", help="also profile our call")
     x, seed, offset = torch.empty(8, device="npu"), torch.tensor([1]).npu(), torch.tensor([0]).npu()
     calls = {"torch_npu": x.exponential_, "ours": lambda: torch.ops.ascend.stateless_exponential_(x, seed, offset)}
+    calls["ours"]()  # its proof needs kernels that work
     with control.switched(idle_kernels=1):
         runs = [[on_idle_queue(call) for call in calls.values()] for _ in range(CALLS)]
         rows = []
