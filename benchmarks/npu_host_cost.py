@@ -33,12 +33,14 @@ if __name__ == "__main__":
     parser.add_argument("--profile", action="store_true", help="also profile our call")
     x, seed, offset = torch.empty(8, device="npu"), torch.tensor([1]).npu(), torch.tensor([0]).npu()
     calls = {"torch_npu": x.exponential_, "ours": lambda: torch.ops.ascend.stateless_exponential_(x, seed, offset)}
+    calls["ours"]()  # its proof needs kernels that work
     with control.switched(idle_kernels=1):
         runs = [[on_idle_queue(call) for call in calls.values()] for _ in range(CALLS)]
         rows = []
         for column, label in enumerate(("the call returns", "the launch has reached CANN")):
-            theirs, ours = (statistics.median(run[i][column] for run in runs) for i in range(2))
-            rows.append([label, duration(theirs), duration(ours), f"{ours / theirs:.1f}"])
+            for summary in (statistics.median, min):
+                theirs, ours = (summary(run[i][column] for run in runs) for i in range(2))
+                rows.append([f"{label} ({summary.__name__})", duration(theirs), duration(ours), f"{ours / theirs:.1f}"])
         table(torch.npu.get_device_name(), ["Until", "torch_npu's `exponential_`", "Ours", "Ours / theirs"], rows)
         if parser.parse_args().profile:
             with cProfile.Profile() as profile:

@@ -5,11 +5,13 @@ from torch import Tensor
 from ...arguments import signed
 from ...definition.box import Shard
 from ...definition.distributions import Draw
-from ...definition.stream import piece_limit
+from ...definition.stream import DTYPES, piece_limit
 from ...key import Key
 from ...transfers import int64_on
 from . import aclnn
 from .fill import CannFill
+
+_PIECE_LIMITS = {dtype: piece_limit(dtype) for dtype in DTYPES}
 
 
 class DeviceKeyFill(CannFill):
@@ -18,7 +20,7 @@ class DeviceKeyFill(CannFill):
     takes_device_keys = True
 
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        if shard is None and not key.is_per_row and 0 < out.numel() <= piece_limit(out.dtype):
+        if shard is None and 0 < out.numel() <= _PIECE_LIMITS[out.dtype] and not key.is_per_row:
             self.launch(out, draw.parameters[0], key)  # whatever its strides
         else:
             super().fill(out, draw, key, shard)
@@ -27,7 +29,7 @@ class DeviceKeyFill(CannFill):
         device = out.device
         seed = int64_on([key.seed], device) if key.seed_tensor is None else key.seed_tensor
         base = int64_on([0], device) if key.offset_tensor is None else key.offset_tensor
-        tensors = aclnn.describe(out), aclnn.describe_alone(seed), aclnn.describe_alone(base)
+        tensors = aclnn.describe(out), aclnn.describe_key(seed), aclnn.describe_key(base)
         aclnn.launch(key.op, self.name, device, *tensors, signed(key.offset), lambd)
 
 

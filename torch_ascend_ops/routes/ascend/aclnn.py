@@ -20,13 +20,15 @@ _DTYPE_CODES = {
     torch.uint16: 7, torch.uint32: 8, torch.int64: 9, torch.uint64: 10, torch.float64: 11, torch.bool: 12,
     torch.complex64: 16, torch.complex128: 17, torch.bfloat16: 27,
 }  # fmt: skip
+_INT64 = _DTYPE_CODES[torch.int64]
 _FORMAT_BY_RANK = {3: 47, 4: 0, 5: 30}  # NCL, NCHW and NCDHW, as torch_npu labels them
 
 
 @functools.cache
-def _torch_npu() -> Any:
+def torch_npu_core() -> Any:
     import torch_npu
 
+    torch_npu.npu.init()
     return torch_npu._C
 
 
@@ -50,22 +52,27 @@ def describe_alone(tensor: Tensor) -> Descriptor:
     return (numel,), (1,), 0, _DTYPE_CODES[tensor.dtype], ND, numel, tensor.data_ptr()
 
 
+def describe_key(tensor: Tensor) -> Descriptor:
+    """`describe_alone`, quicker, for a seed or an offset: one int64."""
+    return (1,), (1,), 0, _INT64, ND, 1, tensor.data_ptr()
+
+
+def _prepare(device: torch.device, workspace_bytes: int) -> tuple[Tensor, int, int]:
+    """The stream is fetched again, because allocating can queue work."""
+    workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device)
+    return workspace, workspace.data_ptr(), torch_npu_core()._npu_getCurrentRawStream(device.index)
+
+
 def launch(op: str, operator: str, device: torch.device, *arguments: Any) -> None:
     """Runs both phases of `operator` on the device's current stream. The caller keeps the described tensors alive."""
-    entry_point, npu, index = cann.entry_point(op, operator), _torch_npu(), device.index
-
-    def prepare(workspace_bytes: int) -> tuple[Tensor | None, int, int]:
-        workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device) if workspace_bytes else None
-        # Fetching the stream waits until torch_npu's worker has launched all that is queued on the current
-        # device. It comes last, because allocating can queue work too.
-        return (workspace, 0 if workspace is None else workspace.data_ptr(), npu._npu_getCurrentRawStream(index))
-
+    entry_point, npu, index = cann.entry_point(op, operator), torch_npu_core(), device.index
     try:
+        # Fetching the stream waits until torch_npu's worker has launched all that is queued on the current device.
         if npu._npu_getDeviceWithoutSet() == index:  # the guard would do nothing, slowly
-            entry_point(prepare, *arguments)
+            entry_point(device, npu._npu_getCurrentRawStream(index), _prepare, arguments)
         else:
             with torch.get_device_module("npu").device(index):
-                entry_point(prepare, *arguments)
+                entry_point(device, npu._npu_getCurrentRawStream(index), _prepare, arguments)
     except _aclnn.CallFailed as failure:
         function, status, text = failure.args
         phase = "phase 2" if function == operator else "phase 1"
