@@ -71,7 +71,7 @@ def _bytes_behind(tensor):
 
 class Device:
     def __init__(self):
-        self.compiled = {}  # by kernel and dtypes
+        self.compiled = {}  # by kernel, constants and dtypes
         self.options = _compile_without_a_device() if RUNG.target else _interpret_numbers_as_annotated()
 
     def reset(self):
@@ -91,10 +91,11 @@ class Device:
             failure = error if isinstance(error, subprocess.CalledProcessError) else error.__context__
             raise RuntimeError(getattr(failure, "stderr", b"").decode() or str(error)) from error
         tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
-        key = function.__name__, *(each.dtype for each in tensors)
+        constants = [each for each in arguments if isinstance(each, str | bool)]
+        key = function.__name__, *constants, *(each.dtype for each in tensors)
         assert self.compiled.setdefault(key, kernel) is kernel, f"{key} was compiled again"
         if RUNG.executes:
-            self._emulate(kernel, blocks, arguments, tensors)
+            self._emulate(kernel, blocks, arguments[: len(arguments) - len(constants)], tensors)
 
     def _emulate(self, kernel, blocks, arguments, tensors):
         """The compiler adds three arguments in front, of which two are pointers, and the grid behind."""

@@ -74,6 +74,7 @@ void poison(View scratch) { memset(checked(scratch), kPoison, bytes_of(scratch))
 template <class T, class Function>
 void write(View out, Function value_at) {
   char* data = aligned(out);
+  if (!std::is_same_v<T, bool> && out.bits != 8 * sizeof(T)) fault("a result of another type");
   if constexpr (std::is_same_v<T, bool>) {
     memset(data, 0, bytes_of(out));
     for (long i = 0; i < out.size; ++i) data[i / 8] |= value_at(i) << i % 8;
@@ -136,6 +137,12 @@ void store(View from, View to, int atomic) {
 void deinterleave(View x, View out, int channel) {
   const Lanes<int> a(x, 2 * out.size);
   write<int>(out, [&](long i) { return a[2 * i + channel]; });
+}
+
+void interleave(View x, View y, View out, View scratch) {
+  const Lanes<int> a(x, out.size / 2), b(y, out.size / 2);
+  poison(scratch);
+  write<int>(out, [&](long i) { return i % 2 ? b[i / 2] : a[i / 2]; });
 }
 
 float largest(float a, float b) { return a > b || a != a ? a : b; }
@@ -205,6 +212,14 @@ const char* run_blocks(void (*kernel)(long, Arguments), long blocks, Arguments a
     if (mode != known_mode) fault("a cast with an unexpected rounding");   \
     unary<From, To>(x, out, [](From a) { return static_cast<To>(a); });    \
   }
+#define NARROWING(To)                                                                   \
+  void vcast_int32_t_to_##To##_1d_with_overflow(View x, View out, View scratch, int) {  \
+    binary<int, To>(x, 0, out, scratch, [](int a, int) { return static_cast<To>(a); }); \
+  }
+#define ZIPS(T)                                                                                     \
+  void deinterleave_channel_0_from_2_channels_1d_##T(View x, View out) { deinterleave(x, out, 0); } \
+  void deinterleave_channel_1_from_2_channels_1d_##T(View x, View out) { deinterleave(x, out, 1); } \
+  void interleave_1d_##T(View x, View y, View out, View scratch) { interleave(x, y, out, scratch); }
 // A 16-bit scalar travels as a float.
 #define MOVES(T, Scalar)                                                                         \
   void broadcast_scalar_##T##_to_1d(Scalar x, View out) {                                        \
@@ -253,6 +268,12 @@ CAST(half, float, kRoundToEven)
 CAST(float, half, kRoundToEven)
 CAST(int32_t, float, kRoundToEven)
 CAST(float, int32_t, kTruncate)
+NARROWING(int8_t)
+NARROWING(int16_t)
+ZIPS(float)
+ZIPS(int32_t)
+MOVES(int8_t, char)
+MOVES(int16_t, short)
 MOVES(float, float)
 MOVES(half, float)
 MOVES(bfloat16_t, float)
@@ -267,6 +288,10 @@ void vsel_vv_1d_bool_float(View mask, View x, View y, View out, View scratch) { 
 void vnot_1d_bool(View x, View out, View scratch) { binary<bool, bool>(x, true, out, scratch, std::bit_xor{}); }
 void vnot_1d_int32_t(View x, View out, View scratch) { binary<int, int>(x, -1, out, scratch, std::bit_xor{}); }
 
+void vabs_1d_float(View x, View out, View scratch) {
+  binary<float, float>(x, 0.0f, out, scratch, [](float a, float) { return std::fabs(a); });
+}
+
 void vln_1d_float(View x, View out, View scratch) {
   binary<float, float>(x, 0.0f, out, scratch, [](float a, float) { return std::log(static_cast<long double>(a)); });
   core.work.logarithms += out.size;
@@ -274,13 +299,4 @@ void vln_1d_float(View x, View out, View scratch) {
 
 void arange_1d_int32_t(View out, long first, long step) {
   write<int>(out, [&](long i) { return first + i * step; });
-}
-
-void deinterleave_channel_0_from_2_channels_1d_int32_t(View x, View out) { deinterleave(x, out, 0); }
-void deinterleave_channel_1_from_2_channels_1d_int32_t(View x, View out) { deinterleave(x, out, 1); }
-
-void interleave_1d_int32_t(View x, View y, View out, View scratch) {
-  const Lanes<int> a(x, out.size / 2), b(y, out.size / 2);
-  poison(scratch);
-  write<int>(out, [&](long i) { return i % 2 ? b[i / 2] : a[i / 2]; });
 }

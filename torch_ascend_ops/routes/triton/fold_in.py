@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import launch
 from .launch import kernel
-from .words import philox
+from .words import philox, unzip
 
 _PAIRS = tl.constexpr(256)
 
@@ -19,7 +19,7 @@ def _operand(first: tl.tensor, step: tl.tensor, count: tl.tensor) -> tuple[tl.te
     """The halves of `count` values. `step` is 1 for neighbours, and 0 for one value that is broadcast."""
     if step > 0:
         places = tl.arange(0, 2 * _PAIRS)
-        low, high = tl.split(tl.reshape(tl.load(first + places, mask=places < 2 * count, other=0), (_PAIRS, 2)))
+        low, high = unzip(tl.load(first + places, mask=places < 2 * count, other=0))
     else:
         one_low, one_high = tl.load(first), tl.load(first + 1)
         low, high = tl.full((_PAIRS,), one_low, tl.int32), tl.full((_PAIRS,), one_high, tl.int32)

@@ -17,11 +17,12 @@ _PROGRAMS_PER_MULTIPROCESSOR = 8
 
 
 def kernel(function: Callable[..., None]) -> Any:
-    """Compiled once for each dtype of its tensors, whatever the values, sizes and addresses.
+    """Compiled once for each dtype of its tensors and each `tl.constexpr`, whatever the values, sizes and addresses.
 
     Its numbers are annotated `tl.int64` or `tl.float32`, since Triton would choose a type by the value.
     """
-    return triton.jit(function, do_not_specialize=list(inspect.signature(function).parameters))
+    parameters = inspect.signature(function).parameters.values()
+    return triton.jit(function, do_not_specialize=[p.name for p in parameters if p.annotation is not tl.constexpr])
 
 
 @functools.cache
@@ -33,7 +34,7 @@ def programs_on(device: torch.device) -> int:
     return properties.vector_core_num
 
 
-def run(function: Any, jobs: int, out: Tensor, *arguments: Tensor | float) -> None:
+def run(function: Any, jobs: int, out: Tensor, *arguments: Tensor | float | str) -> None:
     """One launch, on the current stream of `out`'s device."""
     with torch.get_device_module(out.device).device(out.device):
         function[(min(jobs, programs_on(out.device)),)](out, *arguments, **OPTIONS)
@@ -66,5 +67,7 @@ def load_tile(first: tl.tensor, count: tl.tensor, padding: tl.constexpr, size: t
 
 @triton.jit
 def store_tile(first: tl.tensor, count: tl.tensor, values: tl.tensor) -> None:
-    places = tl.arange(0, TILE)
-    tl.store(first + places, values.to(first.dtype.element_ty), mask=places < tl.minimum(count, TILE).to(tl.int32))
+    """Up to `count` of the values. An integer keeps its low bits."""
+    places = tl.arange(0, values.shape[0])
+    wanted = places < tl.minimum(count, values.shape[0]).to(tl.int32)
+    tl.store(first + places, values.to(first.dtype.element_ty), mask=wanted)

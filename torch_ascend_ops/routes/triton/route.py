@@ -7,13 +7,20 @@ import torch
 from torch import Tensor
 
 from ...definition.box import Shard
-from ...definition.distributions import EXPONENTIAL, Draw
+from ...definition.distributions import DROPOUT, Draw, Words
 from ...definition.sampler_settings import Settings
+from ...definition.sampling import Kept
+from ...definition.stream import DTYPES
 from ...key import Key, RowKeys
 from ...transfers import upload
 from ..base import FILLS, Job, Kind, Route
 
 _BACKENDS = {"npu": "ascend", "cuda": "nvidia"}
+# bernoulli_of_tensor is uniform values, and then a comparison in torch.
+_DISTRIBUTIONS = (
+    *("exponential", "uniform", "normal", "trunc_normal"),
+    *("bernoulli", "bernoulli_of_tensor", "dropout", "randint"),
+)
 
 
 def is_installed_for(device: torch.device) -> bool:
@@ -23,6 +30,21 @@ def is_installed_for(device: torch.device) -> bool:
     return any(Path(folder, "backends", _BACKENDS[device.type]).is_dir() for folder in folders or ())
 
 
+def _uploaded(op: str, settings: Settings, device: torch.device) -> Settings:
+    return settings.mapped(lambda setting, values: upload(op, setting.name, values, device))
+
+
+def _fill_matrix(out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
+    from .fill import fill
+    from .line import fill_line
+
+    seeds = key.seed if key.seed_tensor is None else upload(key.op, "seed", key.seed_tensor, out.device)
+    if draw.distribution.words is Words.GRID:
+        fill(out, seeds, key.offset, key.offset_tensor, draw, shard)
+    else:
+        fill_line(out, seeds, draw, shard)
+
+
 class Triton(Route):
     name = "our Triton kernels"
     cost = "each kernel takes some seconds to compile, once"
@@ -30,14 +52,17 @@ class Triton(Route):
 
     def serves(self, job: Job, device: torch.device) -> bool:
         if job.kind in FILLS:
-            return job.distribution == EXPONENTIAL.name
-        return job.kind in (Kind.FOLD_IN, Kind.PROBS, Kind.LOGITS)
+            return job.distribution in _DISTRIBUTIONS
+        return job.kind in (Kind.FOLD_IN, Kind.PROBS, Kind.LOGITS, Kind.KEPT)
+
+    def fuses(self, draw: Draw, operand: Tensor) -> bool:
+        return draw.distribution is DROPOUT and operand.dtype in DTYPES and operand.is_contiguous()
 
     def fill_dense(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        from .fill import fill
+        _fill_matrix(out.view(1, -1), draw, key, shard)
 
-        seed = key.seed if key.seed_tensor is None else key.seed_tensor
-        fill(out.view(1, -1), seed, key.offset, key.offset_tensor, draw, shard)
+    def fill_rows(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
+        _fill_matrix(out.view(len(out), -1), draw, key, shard)
 
     def fold_in(self, seeds: Tensor, ids: Tensor) -> Tensor:
         from .fold_in import fold_in
@@ -62,5 +87,9 @@ class Triton(Route):
     def sample_logits(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
         from .logits import sample_from_logits
 
-        uploaded = settings.mapped(lambda setting, values: upload(keys.op, setting.name, values, logits.device))
-        return sample_from_logits(logits, keys.on_device(logits.device), uploaded)
+        return sample_from_logits(logits, keys.on_device(logits.device), _uploaded(keys.op, settings, logits.device))
+
+    def kept_tokens(self, op: str, logits: Tensor, settings: Settings) -> Kept:
+        from .kept import kept_tokens
+
+        return kept_tokens(logits, _uploaded(op, settings, logits.device))

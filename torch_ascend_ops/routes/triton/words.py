@@ -56,7 +56,7 @@ def first_block_of(offset: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _pick(row: tl.tensor, w0: tl.tensor, w1: tl.tensor, w2: tl.tensor, w3: tl.tensor) -> tl.tensor:
+def pick(row: tl.tensor, w0: tl.tensor, w1: tl.tensor, w2: tl.tensor, w3: tl.tensor) -> tl.tensor:
     """Word `row mod 4`, by arithmetic, so that `row` may be a scalar or a vector."""
     odd = row & 1
     lower, upper = w0 + (w1 - w0) * odd, w2 + (w3 - w2) * odd
@@ -75,7 +75,7 @@ def block_words(seed: tl.tensor, block: tl.tensor, lanes: tl.tensor) -> tuple[tl
 def words_in_row(seed: tl.tensor, first_block: tl.tensor, start: tl.tensor, places: tl.tensor) -> tl.tensor:
     """The words of elements `start + places`, which lie in one row of the stream."""
     w0, w1, w2, w3 = block_words(seed, first_block + start // ROUND, (start % LANES).to(tl.int32) + places)
-    return _pick((start // LANES).to(tl.int32), w0, w1, w2, w3)
+    return pick((start // LANES).to(tl.int32), w0, w1, w2, w3)
 
 
 @triton.jit
@@ -96,4 +96,19 @@ def words_at(seed: tl.tensor, first_block: tl.tensor, elements: tl.tensor) -> tl
     c0 = low + (rows >> 2)
     carry = ((low & ~c0) >> 31) & 1
     w0, w1, w2, w3 = philox(c0, high + carry, lanes, tl.zeros((), tl.int32), k0, k1)
-    return _pick(rows, w0, w1, w2, w3)
+    return pick(rows, w0, w1, w2, w3)
+
+
+@triton.jit
+def line_words(seed: tl.tensor, first_block: tl.tensor, blocks: tl.tensor) -> tuple[tl.tensor, ...]:
+    """The words of blocks `first_block + blocks`, in the layout `line`."""
+    low, high = halves(first_block)
+    k0, k1 = halves(seed)
+    c0, zero = low + blocks, tl.zeros((), tl.int32)
+    return philox(c0, high + (((low & ~c0) >> 31) & 1), zero, zero, k0, k1)
+
+
+@triton.jit
+def unzip(values: tl.tensor) -> tuple[tl.tensor, ...]:
+    """Those at even places, and those at odd ones."""
+    return tl.split(tl.reshape(values, (values.shape[0] // 2, 2)))

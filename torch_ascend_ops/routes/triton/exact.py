@@ -1,0 +1,59 @@
+"""The elementary functions of definition/exact.py, step for step."""
+
+import triton
+import triton.language as tl
+
+from ...definition import exact
+
+_L7, _L6, _L5, _L4, _L3, _L2, _L1, _L0 = map(tl.constexpr, exact.LOG_SERIES)
+_S3, _S2, _S1, _S0 = map(tl.constexpr, exact.SINE_SERIES)
+_C4, _C3, _C2, _C1, _C0 = map(tl.constexpr, exact.COSINE_SERIES)
+_LN2, _SQRT_HALF_BITS = tl.constexpr(exact.LN2), tl.constexpr(exact.SQRT_HALF_BITS)
+_RSQRT_GUESS_BITS = tl.constexpr(float(exact.RSQRT_GUESS_BITS))
+
+
+@triton.jit
+def clamp(x: tl.tensor, least: tl.tensor, greatest: tl.tensor) -> tl.tensor:
+    """Not maximum and minimum, whose choice between the two zeros is the device's."""
+    return tl.where(x < least, least, tl.where(x > greatest, greatest, x))
+
+
+@triton.jit
+def split_exponent(x: tl.tensor) -> tuple[tl.tensor, ...]:
+    bits = x.to(tl.int32, bitcast=True)
+    exponent = (bits - _SQRT_HALF_BITS) & -(2**23)
+    return (bits - exponent).to(tl.float32, bitcast=True) - 1.0, exponent.to(tl.float32) * 2.0**-23
+
+
+@triton.jit
+def logarithm(f: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    series = ((((((f * _L7 + _L6) * f + _L5) * f + _L4) * f + _L3) * f + _L2) * f + _L1) * f + _L0
+    return series * (f * f) + f + exponent * _LN2
+
+
+@triton.jit
+def reciprocal_root(x: tl.tensor, steps: tl.constexpr) -> tl.tensor:
+    guess = x.to(tl.int32, bitcast=True).to(tl.float32) * -0.5 + _RSQRT_GUESS_BITS
+    y, half = guess.to(tl.int32).to(tl.float32, bitcast=True), x * -0.5
+    for _ in tl.static_range(steps):
+        y = (half * y * y + 1.5) * y
+    return y
+
+
+@triton.jit
+def root(x: tl.tensor) -> tl.tensor:
+    y = reciprocal_root(x, 2)
+    rough = x * y
+    return (x - rough * rough) * (y * 0.5) + rough
+
+
+@triton.jit
+def sine_and_cosine(turns: tl.tensor) -> tuple[tl.tensor, ...]:
+    quarter = (turns * 4.0 + 0.5).to(tl.int32)
+    rest = turns * 4.0 - quarter.to(tl.float32)
+    square = rest * rest
+    sine = (((square * _S3 + _S2) * square + _S1) * square + _S0) * rest
+    cosine = (((square * _C4 + _C3) * square + _C2) * square + _C1) * square + _C0
+    is_odd = (quarter & 1).to(tl.float32) > 0
+    sine_sign, cosine_sign = 1.0 - (quarter & 2).to(tl.float32), 1.0 - ((quarter + 1) & 2).to(tl.float32)
+    return tl.where(is_odd, cosine, sine) * sine_sign, tl.where(is_odd, sine, cosine) * cosine_sign
