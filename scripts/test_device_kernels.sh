@@ -32,5 +32,5 @@ run_rung() {
 }
 export -f run_rung
 mkdir -p build
-[ $# -gt 0 ] || set -- launcher a2_old a2 950 a3 interpreter cuda # the slowest first
+[ $# -gt 0 ] || set -- launcher a2_old a2 interpreter 950 cuda a3 # the slowest first
 printf '%s\n' "$@" | xargs -P 2 -I {} bash -c 'run_rung {}'
