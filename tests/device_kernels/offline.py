@@ -16,11 +16,28 @@ from rungs import RUNGS
 from triton.backends import backends
 from triton.backends.compiler import GPUTarget
 
+from torch_ascend_ops.definition.distributions import DISTRIBUTIONS
 from torch_ascend_ops.routes.triton import launch
 
 RUNG = RUNGS[os.environ["DEVICE_KERNELS_RUNG"]]
 IS_INTERPRETED = RUNG.target is None
 IS_EMULATED = RUNG.executes and not IS_INTERPRETED
+
+# Each distribution, and each way to store a value. Only one rung spends the time for every pair.
+_SOME_DTYPES = {
+    "uniform": [torch.float32],
+    "normal": [torch.float32],
+    "trunc_normal": [torch.float32],
+    "bernoulli": [torch.bool, torch.int64, torch.bfloat16],
+    "dropout": [torch.float16],
+    "randint": [torch.uint8, torch.int16, torch.int64],
+}
+LINE_KERNELS = [
+    (name, dtype)
+    for name, some in _SOME_DTYPES.items()
+    for dtype in (DISTRIBUTIONS[name].dtypes if RUNG is RUNGS["a2"] else some)
+    if dtype != torch.float64
+]
 
 
 class Work(ctypes.Structure):

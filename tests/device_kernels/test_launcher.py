@@ -9,6 +9,7 @@ from cann_standin import control
 import torch_ascend_ops as ao
 from torch_ascend_ops.definition.box import Box, Shard
 from torch_ascend_ops.definition.distributions import NOISE
+from torch_ascend_ops.definition.sampler_settings import Settings
 from torch_ascend_ops.key import Key
 from torch_ascend_ops.routes.base import Job, Kind
 from torch_ascend_ops.routes.choice import route_for
@@ -65,6 +66,43 @@ def test_a_shard():
         return out
 
     check_eager_and_replayed(fill, torch.tensor([[1]]), torch.tensor([[2]]), ["fill_box"])
+
+
+@pytest.mark.parametrize(
+    ("draw", "kernel"),
+    [
+        (lambda seeds: ao.stateless_exponential((3, 700), seeds), "fill_rounds"),
+        (lambda seeds: ao.stateless_trunc_normal((3, 2500), seeds, 0.1, 0.3, -1, 0.3), "fill_reals"),
+        (lambda seeds: ao.stateless_trunc_normal((3, 5), seeds[:1], whole=(9, 77), start=(2, 6)), "fill_reals"),
+        (lambda seeds: ao.stateless_randint((3, 700), seeds, -(2**62), 2**62 + 9), "fill_integers"),
+    ],
+    ids=["exponential", "trunc_normal", "a shard of trunc_normal", "randint"],
+)
+def test_a_draw_is_one_launch(draw, kernel):
+    check_eager_and_replayed(draw, [torch.tensor([1, -2, 3])], [torch.tensor([4, 5, 2**40])], [kernel])
+
+
+def test_seeds_for_each_row_on_the_cpu():
+    ao.stateless_trunc_normal((2, 9), [1, 2], device="npu")
+    got, names = launched(lambda: ao.stateless_trunc_normal((3, 9), [7, 8, 9], device="npu"))
+    assert names == ["fill_reals"]
+    assert torch.equal(got.cpu(), ao.stateless_trunc_normal((3, 9), [7, 8, 9]))
+
+
+def test_dropout_is_one_launch():
+    first, later = ([torch.randn(3, 2500).bfloat16(), torch.tensor([seed])] for seed in (1, 2))
+    check_eager_and_replayed(lambda x, seed: ao.stateless_dropout(x, seed, 0.1), first, later, ["fill_reals"])
+
+
+def test_the_kept_tokens():
+    def kept(logits, min_p):
+        route = route_for("test", Job(Kind.KEPT), logits.device)
+        return route.kept_tokens("test", logits, Settings(0.5, 50, 0.95, min_p)).mask
+
+    first, later = ([torch.randn(3, 50_000), torch.rand(3) / 2] for _ in range(2))
+    check_eager_and_replayed(kept, first, later, ["survey", "plan_rows", "mark_kept", "total_kept"])
+    filtered = ao.filter_logits(first[0].npu(), 0.5, 50, 0.95, first[1].npu())
+    assert torch.equal(filtered.cpu(), ao.filter_logits(first[0], 0.5, 50, 0.95, first[1]))
 
 
 def test_fold_in():

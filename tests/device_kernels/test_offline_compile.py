@@ -5,10 +5,10 @@ import re
 import pytest
 import torch
 import triton.language as tl
-from offline import IS_INTERPRETED, RUNG
+from offline import IS_INTERPRETED, LINE_KERNELS, RUNG
 
 from torch_ascend_ops.definition.box import Box, Shard
-from torch_ascend_ops.definition.distributions import NOISE
+from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, NOISE, Draw
 from torch_ascend_ops.definition.sampler_settings import Settings
 from torch_ascend_ops.key import Key, RowKeys
 from torch_ascend_ops.routes.triton.launch import kernel
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.skipif(IS_INTERPRETED, reason="nothing is compiled")
 for_ascend = pytest.mark.skipif(RUNG.compiler is None, reason="for Ascend's compilers")
 
 KERNELS = {"fill_rounds", "fill_box", "fold", "race_probs", "survey", "plan_rows", "race_logits", "decide"}
+KERNELS |= {"mark_kept", "total_kept"}
 
 
 def launch_everything(dtype, size, number):
@@ -31,25 +32,51 @@ def launch_everything(dtype, size, number):
         route.fill(x, NOISE, key, Shard(Box.within((size, 2 * size), (0, size), (size, size)), 2 * size * size))
     route.fold_in(ints, ints[:1].expand(size))
     route.probs_tickets(x, keys, size, 2 * size)
-    for settings in (Settings(1, number, 0.5), Settings(floats, ints, floats)):
+    for settings in (Settings(1, number, 0.5, 0), Settings(floats, ints, floats, floats)):
         route.sample_logits(x, keys, settings)
+        route.kept_tokens("test", x, settings)
+
+
+def launch_line(name, dtype, size, number):
+    route, shift = Triton(), size % 2
+    x = torch.ones(size * size + shift, dtype=dtype)[shift:].view(size, size)
+    for parameters in DISTRIBUTIONS[name].examples[0 if x.itemsize == 8 or x.is_floating_point() else -1 :]:
+        draw = Draw.of("test", name, dtype, *parameters)._replace(operand=x if name == "dropout" else None)
+        route.fill(x, draw, Key.of_ints("test", number), None)
+        route.fill(x[:1], draw, Key.of_ints("test", 1), Shard(Box.run(number, size), number + size))
+        route.fill(x, draw, Key("test", torch.full((size + shift,), number)[shift:], 0, None, 0), None)
+
+
+SIZES_AND_NUMBERS = (1, 1), (16, 2**31), (17, 2**40)
 
 
 def test_each_kernel_compiles_once(device, dtype):
     """The device fails a second compilation for the same dtypes."""
-    for size, number in ((1, 1), (16, 2**31), (17, 2**40)):
+    for size, number in SIZES_AND_NUMBERS:
         launch_everything(dtype, size, number)
     assert set(device.launches) == KERNELS
+
+
+@pytest.mark.parametrize(("name", "dtype"), LINE_KERNELS, ids=str)
+def test_each_kernel_of_the_line_compiles_once(device, name, dtype):
+    for size, number in SIZES_AND_NUMBERS:
+        launch_line(name, dtype, size, number)
+    assert set(device.launches) == {"fill_integers" if name == "randint" else "fill_reals"}
 
 
 @pytest.mark.skipif(RUNG.target != "cuda", reason="for CUDA")
 def test_cuda_divides_exactly_and_fuses_nothing(device):
     launch_everything(torch.float32, 1, 1)
-    ptx = {name: compiled.asm["ptx"] for (name, *_), compiled in device.compiled.items()}
-    for name in ("race_probs", "plan_rows", "race_logits"):
-        assert set(re.findall(r"\bdiv\.\S*f32", ptx[name])) == {"div.rn.f32"}
+    for name, dtype in LINE_KERNELS:
+        launch_line(name, dtype, 1, 1)
+    for (name, *_), compiled in device.compiled.items():
+        ptx = compiled.asm["ptx"]
+        if name in ("race_probs", "plan_rows", "race_logits", "mark_kept"):
+            assert set(re.findall(r"\bdiv\.\S*f32", ptx)) == {"div.rn.f32"}
+        if name in ("fill_reals", "mark_kept"):  # the others' logarithm has its own
+            assert not re.findall(r"\bfma\.", ptx)
         # ptxas may fuse a product or a sum that names no rounding.
-        assert not re.findall(r"\b(?:mul|add|sub)(?:\.ftz)?\.f32", ptx[name])
+        assert not re.findall(r"\b(?:mul|add|sub)(?:\.ftz)?\.f32", ptx)
 
 
 @kernel

@@ -15,7 +15,7 @@ from torch_ascend_ops.definition.box import Box, Shard
 from torch_ascend_ops.definition.distributions import EXPONENTIAL, NOISE, Draw
 from torch_ascend_ops.definition.sampler_settings import Settings
 from torch_ascend_ops.definition.stream import offset_increment
-from torch_ascend_ops.definition.tickets import INVALID_TICKET, tokens_of
+from torch_ascend_ops.definition.tickets import INVALID_TICKET, NO_TICKET, tokens_of
 from torch_ascend_ops.key import RowKeys
 from torch_ascend_ops.routes.choice import NATIVE_CPU, PLAIN_TORCH
 from torch_ascend_ops.routes.proof import SMALLEST_SEED, SMALLEST_TOKEN, ulps_apart
@@ -157,9 +157,15 @@ def test_close_races_against_the_finest_noise():
 
 
 def assert_same_tokens(logits, chosen, keys=None, definition=PLAIN_TORCH):
+    """Both those that are drawn and those that are kept."""
     keys = keys or keys_for(*logits.shape)
     want = tokens_of(definition.logits_tickets(logits, keys, chosen))
     assert ROUTE.sample_logits(logits, keys, chosen).tolist() == want.tolist()
+    got, kept = (route.kept_tokens("test", logits, chosen) for route in (ROUTE, PLAIN_TORCH))
+    good = want >= 0
+    assert torch.equal(got.mass, kept.mass)
+    assert torch.equal(got.mask[good], kept.mask[good])
+    assert torch.equal(got.largest[good], kept.largest[good])
 
 
 def test_settings_for_each_row(dtype):
@@ -167,18 +173,22 @@ def test_settings_for_each_row(dtype):
     logits[3], logits[4, ::3], logits[5] = logits[3].round(), -math.inf, 0
     logits[5, ::2] = -0.0
     temperature = torch.tensor([0, 1, 0.5, 2, 3e38, 1, 1e-40, 0.7])
-    top_k, top_p = torch.tensor([0, 0, 7, 9, 1199, 2, 2**62, 50]), torch.tensor([1, 1, 1, 0.5, 0.3, 0.9, 1e-30, 0.95])
-    assert_same_tokens(logits, Settings(temperature, top_k, top_p))
+    top_k, top_p = torch.tensor([0, -1, 7, 9, 1199, 2, 2**62, 50]), torch.tensor([1, 1, 1, 0.5, 0.3, 0.9, 1e-30, 0.95])
+    min_p = torch.tensor([1, 0.3, 0, 0.6, 0, 1, 0, 0.2])
+    assert_same_tokens(logits, Settings(temperature, top_k, top_p, min_p))
 
 
 def test_a_bad_row_or_setting_gives_no_token():
-    logits, positions = torch.randn(13, 40), [0, 0, 0, -1, 2**61] + [0] * 8
+    logits, positions = torch.randn(16, 40), [0, 0, 0, -1, 2**61] + [0] * 11
     logits[0, 39], logits[1, 0], logits[2] = math.nan, math.inf, -math.inf
-    temperature, top_k, top_p = torch.ones(13), torch.zeros(13, dtype=torch.int64), torch.ones(13)
-    temperature[5:8], top_k[8] = torch.tensor([-1, math.nan, math.inf]), -1
-    top_p[9:12], temperature[12] = torch.tensor([0, 1.5, math.nan]), 0
-    tokens = ROUTE.sample_logits(logits, keys_for(13, 40, positions=positions), Settings(temperature, top_k, top_p))
-    assert tokens.tolist() == [-1] * 12 + [logits[12].argmax()]
+    temperature, top_k, top_p, min_p = torch.ones(16), torch.full((16,), -1), torch.ones(16), torch.zeros(16)
+    temperature[5:8], top_k[8] = torch.tensor([-1, math.nan, math.inf]), -2
+    top_p[9:12], min_p[12:15] = torch.tensor([[0, 1.5, math.nan], [-0.1, 1.5, math.nan]])
+    temperature[15], chosen = 0, Settings(temperature, top_k, top_p, min_p)
+    tokens = ROUTE.sample_logits(logits, keys_for(16, 40, positions=positions), chosen)
+    assert tokens.tolist() == [-1] * 15 + [logits[15].argmax()]
+    masses = ROUTE.kept_tokens("test", logits, chosen).mass.tolist()
+    assert masses[:3] + masses[5:] == [INVALID_TICKET] * 2 + [NO_TICKET] + [INVALID_TICKET] * 10 + [2**38]
 
 
 EDGY = [0.0, -0.0, 1e-45, -1e-45, 1.0, 1.0000001, -1.0, -90.0, 3e38, -3e38, -math.inf]
@@ -189,7 +199,7 @@ TOP_PS = st.sampled_from([1.0, 1 - 2.0**-24, 0.5, 0.25, 1e-45]) | st.floats(2.0*
 @some_examples
 @given(
     st.lists(st.sampled_from(EDGY) | st.floats(-8, 8, width=32), min_size=1, max_size=24),
-    st.builds(Settings, TEMPERATURES, st.integers(0, 12), TOP_PS),
+    st.builds(Settings, TEMPERATURES, st.integers(-1, 12), TOP_PS, st.sampled_from([0.0, 1e-45, 0.05, 0.5, 1.0])),
 )
 def test_any_short_row(row, chosen):
     assert_same_tokens(torch.tensor(row).expand(2 if IS_INTERPRETED else 16, -1), chosen)
