@@ -28,6 +28,7 @@ def device(_one_device, monkeypatch):
     return _one_device
 
 
-@pytest.fixture(params=[torch.float32, torch.float16, torch.bfloat16], ids=str)
+# Each dtype is another compilation of every kernel.
+@pytest.fixture(params=[torch.float32, torch.bfloat16, *([torch.float16] if RUNG == "a2" else [])], ids=str)
 def dtype(request):
     return request.param

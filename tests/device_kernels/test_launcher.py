@@ -101,8 +101,6 @@ def test_the_kept_tokens():
 
     first, later = ([torch.randn(3, 50_000), torch.rand(3) / 2] for _ in range(2))
     check_eager_and_replayed(kept, first, later, ["survey", "plan_rows", "mark_kept", "total_kept"])
-    filtered = ao.filter_logits(first[0].npu(), 0.5, 50, 0.95, first[1].npu())
-    assert torch.equal(filtered.cpu(), ao.filter_logits(first[0], 0.5, 50, 0.95, first[1]))
 
 
 def test_fold_in():

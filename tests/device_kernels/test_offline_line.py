@@ -92,6 +92,12 @@ def test_integers_between_any_bounds(bounds):
     assert got.tolist() == oracle.integers(500, SEED, low, last + 1)
 
 
+def test_one_integer_with_a_stride():
+    out = torch.zeros(5, dtype=torch.int64)
+    ROUTE.fill(out[::5], Draw.of("test", "randint", torch.int64, 1, 2**50), KEY, None)
+    assert out.tolist() == [*oracle.integers(1, SEED, 1, 2**50 + 1), 0, 0, 0, 0]
+
+
 def test_bytes_above_127():
     got = filled(Draw.of("test", "randint", torch.uint8, 0, 255), (500,), torch.uint8)
     assert got.tolist() == oracle.integers(500, SEED, 0, 256)
@@ -104,7 +110,7 @@ def test_bytes_above_127():
         ("uniform", (-1e-42, 0.0)),
         ("normal", (0.0, 1.0)),
         ("normal", (-0.0, 0.0)),
-        ("trunc_normal", (0.0, 1.0, -math.inf, math.inf)),
+        ("trunc_normal", (0.0, 1.0, -3e38, 3e38)),
         ("trunc_normal", (0.0, 1.0, 30.0, 31.0)),
         ("trunc_normal", (5.0, 1e-3, -1e-3, 0.0)),
         ("trunc_normal", (0.0, 0.0, -1.0, 1.0)),

@@ -10,17 +10,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from offline import IS_EMULATED, IS_INTERPRETED, RUNG
 from oracle import LANES, ROUND
+from rungs import RUNGS
 
 from torch_ascend_ops.definition.box import Box, Shard
-from torch_ascend_ops.definition.distributions import EXPONENTIAL, NOISE, Draw
+from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, EXPONENTIAL, NOISE, Draw
 from torch_ascend_ops.definition.sampler_settings import Settings
 from torch_ascend_ops.definition.stream import offset_increment
 from torch_ascend_ops.definition.tickets import INVALID_TICKET, NO_TICKET, tokens_of
 from torch_ascend_ops.key import RowKeys
+from torch_ascend_ops.routes.base import FILLS, Job, Kind
 from torch_ascend_ops.routes.choice import NATIVE_CPU, PLAIN_TORCH
-from torch_ascend_ops.routes.proof import SMALLEST_SEED, SMALLEST_TOKEN, ulps_apart
+from torch_ascend_ops.routes.proof import SMALLEST_SEED, SMALLEST_TOKEN, fault_of, ulps_apart
 from torch_ascend_ops.routes.triton.fill import fill
 from torch_ascend_ops.routes.triton.route import Triton
+from torch_ascend_ops.transfers import CPU
 
 pytestmark = [pytest.mark.skipif(not RUNG.executes, reason="compiled only"), pytest.mark.usefixtures("device")]
 emulated = pytest.mark.skipif(not IS_EMULATED, reason="too long for the interpreter")
@@ -34,6 +37,14 @@ INT64 = st.integers(-(2**63), 2**63 - 1)
 def assert_same_noise(got, want):
     """The emulator's logarithm is exact. The interpreter's is NumPy's, and it truncates to bfloat16."""
     assert ulps_apart(got, want) <= (0 if IS_EMULATED else 4 if got.dtype == torch.float32 else 1)
+
+
+@pytest.mark.skipif(RUNG is not RUNGS["a2"], reason="a proof compiles every dtype")
+@pytest.mark.parametrize("kind", Kind)
+def test_the_route_passes_the_proof_of_all_that_it_serves(kind):
+    jobs = [Job(kind, name) for name in DISTRIBUTIONS] if kind in FILLS else [Job(kind)]
+    served = [job for job in jobs if ROUTE.serves(job, CPU)] or pytest.skip("not served")
+    assert {job: fault_of(ROUTE, PLAIN_TORCH, job, CPU) for job in served} == dict.fromkeys(served)
 
 
 def keys_for(rows, columns, seeds=None, positions=None):

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from . import launch
-from .launch import kernel
+from .launch import address_as, kernel
 from .words import philox, unzip
 
 _PAIRS = tl.constexpr(256)
@@ -57,16 +57,11 @@ def _merged_sizes(seeds: Tensor, ids: Tensor) -> list[int]:
     return sizes
 
 
-def _as_words(values: Tensor) -> Tensor:
-    """For its address only."""
-    return values.as_strided((1,), (1,)).view(torch.int32)
-
-
 def _arguments(operand: Tensor, sizes: tuple[int, int, int]) -> tuple[Tensor | int, ...]:
     values = operand.reshape(sizes)
     if sizes[-1] > 1 and values.stride(-1) > 1:
         values = values.contiguous()
-    return _as_words(values), *values.stride()[:-1], min(values.stride(-1), 1)
+    return address_as(values, torch.int32), *values.stride()[:-1], min(values.stride(-1), 1)
 
 
 def fold_in(seeds: Tensor, ids: Tensor) -> Tensor:
@@ -75,5 +70,5 @@ def fold_in(seeds: Tensor, ids: Tensor) -> Tensor:
     *outer, runs, width = 1, 1, *_merged_sizes(seeds, ids)
     sizes = math.prod(outer), runs, width
     jobs = sizes[0] * runs * -(-width // _PAIRS.value)
-    launch.run(fold, jobs, _as_words(out), *sizes, *_arguments(seeds, sizes), *_arguments(ids, sizes))
+    launch.run(fold, jobs, address_as(out, torch.int32), *sizes, *_arguments(seeds, sizes), *_arguments(ids, sizes))
     return out

@@ -71,3 +71,8 @@ def store_tile(first: tl.tensor, count: tl.tensor, values: tl.tensor) -> None:
     places = tl.arange(0, values.shape[0])
     wanted = places < tl.minimum(count, values.shape[0]).to(tl.int32)
     tl.store(first + places, values.to(first.dtype.element_ty), mask=wanted)
+
+
+def address_as(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """A pointer to the first element, whatever the strides."""
+    return tensor.as_strided((1,), (1,)).view(dtype)

@@ -14,7 +14,7 @@ from ...definition.box import Box, Shard
 from ...definition.distributions import RANDINT, Draw
 from . import launch
 from .distributions import bernoulli, dropout, normal, randint, trunc_normal, uniform
-from .launch import kernel, load_tile, per_row, store_tile, value_of
+from .launch import address_as, kernel, load_tile, per_row, store_tile, value_of
 from .words import divide, line_words, unzip
 
 _UNITS = tl.constexpr(512)  # in a job
@@ -140,7 +140,7 @@ def _launch(out: Tensor, skipped: int, seeds: tuple[Tensor, int, float], draw: D
     per_unit = 1 if draw.distribution is RANDINT or any(each % 4 for each in starts) else 4
     units = -(-width // per_unit)
     jobs = len(out) * planes * -(-runs * units // _UNITS.value)
-    stored, is_wide = out.view(_STORED_AS.get(out.dtype, out.dtype)), out.dtype == torch.int64
+    stored, is_wide = address_as(out, _STORED_AS.get(out.dtype, out.dtype)), out.dtype == torch.int64
     layout = box.first // per_unit, planes, plane_stride // per_unit, runs * units, units, gap // per_unit
     shared = stored, out.shape[1], skipped, jobs, *seeds, *layout
     if draw.distribution is RANDINT:
