@@ -59,6 +59,21 @@ def _interpret_numbers_as_annotated():
     interpreter._implicit_cvt = as_annotated
 
 
+def _patch_the_language_once():
+    """The interpreter would do it again at every call of a jit function, which is most of its time."""
+    from triton.runtime import interpreter
+
+    patch, modules = interpreter._patch_lang, set()
+
+    def once(function):
+        if function.__module__ not in modules:
+            modules.add(function.__module__)
+            patch(function)
+        return interpreter._LangPatchScope()
+
+    interpreter._patch_lang = once
+
+
 def _compile_without_a_device():
     """Returns the options that a driver would have added."""
     target = GPUTarget("cuda", 90, 32) if RUNG.target == "cuda" else GPUTarget("npu", RUNG.target, 0)
@@ -89,7 +104,11 @@ def _bytes_behind(tensor):
 class Device:
     def __init__(self):
         self.compiled = {}  # by kernel, constants and dtypes
-        self.options = _compile_without_a_device() if RUNG.target else _interpret_numbers_as_annotated()
+        if IS_INTERPRETED:
+            _interpret_numbers_as_annotated()
+            _patch_the_language_once()
+        else:
+            self.options = _compile_without_a_device()
 
     def reset(self):
         self.programs, self.launches, self.work = 5, [], Work()
