@@ -140,7 +140,7 @@ def ranks_of_sibling_meshes(mesh: Any) -> list[int]:
     with without_modes():
         if hasattr(mesh, "_rank_map"):
             return mesh._layout.remap_to_tensor(mesh._rank_map).flatten().tolist()
-        root = torch.distributed.device_mesh._mesh_resources.get_root_mesh(mesh)  # before torch 2.10
+        root: Any = torch.distributed.device_mesh._mesh_resources.get_root_mesh(mesh)  # before torch 2.10
         if root is mesh or not set(mesh.mesh_dim_names) <= set(root.mesh_dim_names):
             return mesh.mesh.flatten().tolist()
         ours = [root.mesh_dim_names.index(name) for name in mesh.mesh_dim_names]
@@ -206,3 +206,29 @@ def dtensor_hooks(handlers: dict[Any, Any], factory: Callable[..., Tensor]) -> I
         for op in handlers:
             del table[op]
         table.update(replaced)
+
+
+_asked_of_dynamo: list[bool] = []
+
+
+def _ask_dynamo(context: Any) -> None:
+    _asked_of_dynamo.append(context.get_local("number").is_dynamic())
+
+
+@constant_when_compiled
+def _answer_of_dynamo() -> bool:
+    return _asked_of_dynamo.pop()
+
+
+def is_symbol(number: Any) -> bool:
+    """Only while something traces, as these imports take seconds."""
+    from torch.fx.experimental import symbolic_shapes
+
+    if hasattr(symbolic_shapes, "has_static_value"):
+        return not symbolic_shapes.has_static_value(number)
+    if not torch.compiler.is_dynamo_compiling():  # torch 2.7
+        return bool(symbolic_shapes.free_symbols(number))
+    from torch._dynamo.comptime import comptime
+
+    comptime(_ask_dynamo)
+    return _answer_of_dynamo()
