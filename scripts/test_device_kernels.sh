@@ -23,7 +23,7 @@ run_rung() {
   local log=build/device-kernels-$1.log
   local tests=(.venv/bin/python -m pytest -q -rfE -p no:cacheprovider tests/device_kernels)
   if .venv/bin/python tests/device_kernels/rungs.py "$1" "${tests[@]}" >"$log" 2>&1; then
-    echo "$1: $(tail -n 1 "$log")"
+    echo "$1: $(grep ' passed' "$log")"
   else
     cat "$log"
     echo "$1: FAILED"
