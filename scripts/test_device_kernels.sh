@@ -23,7 +23,7 @@ run_rung() {
   local log=build/device-kernels-$1.log
   local tests=(.venv/bin/python -m pytest -q -rfE -p no:cacheprovider tests/device_kernels)
   if .venv/bin/python tests/device_kernels/rungs.py "$1" "${tests[@]}" >"$log" 2>&1; then
-    echo "$1: $(tail -n 1 "$log")"
+    echo "$1: $(grep ' passed' "$log")"
   else
     cat "$log"
     echo "$1: FAILED"
@@ -32,5 +32,5 @@ run_rung() {
 }
 export -f run_rung
 mkdir -p build
-[ $# -gt 0 ] || set -- launcher a2_old a2 950 a3 interpreter cuda # the slowest first
+[ $# -gt 0 ] || set -- launcher a2_old a2 interpreter 950 cuda a3 # the slowest first
 printf '%s\n' "$@" | xargs -P 2 -I {} bash -c 'run_rung {}'

@@ -16,11 +16,28 @@ from rungs import RUNGS
 from triton.backends import backends
 from triton.backends.compiler import GPUTarget
 
+from torch_ascend_ops.definition.distributions import DISTRIBUTIONS
 from torch_ascend_ops.routes.triton import launch
 
 RUNG = RUNGS[os.environ["DEVICE_KERNELS_RUNG"]]
 IS_INTERPRETED = RUNG.target is None
 IS_EMULATED = RUNG.executes and not IS_INTERPRETED
+
+# Each distribution, and each way to store a value. Only one rung spends the time for every pair.
+_SOME_DTYPES = {
+    "uniform": [torch.float32],
+    "normal": [torch.float32],
+    "trunc_normal": [torch.float32],
+    "bernoulli": [torch.bool, torch.int64, torch.bfloat16],
+    "dropout": [torch.float16],
+    "randint": [torch.uint8, torch.int16, torch.int64],
+}
+LINE_KERNELS = [
+    (name, dtype)
+    for name, some in _SOME_DTYPES.items()
+    for dtype in (DISTRIBUTIONS[name].dtypes if RUNG is RUNGS["a2"] else some)
+    if dtype != torch.float64
+]
 
 
 class Work(ctypes.Structure):
@@ -40,6 +57,21 @@ def _interpret_numbers_as_annotated():
         return convert(value)
 
     interpreter._implicit_cvt = as_annotated
+
+
+def _patch_the_language_once():
+    """The interpreter would do it again at every call of a jit function, which is most of its time."""
+    from triton.runtime import interpreter
+
+    patch, modules = interpreter._patch_lang, set()
+
+    def once(function):
+        if function.__module__ not in modules:
+            modules.add(function.__module__)
+            patch(function)
+        return interpreter._LangPatchScope()
+
+    interpreter._patch_lang = once
 
 
 def _compile_without_a_device():
@@ -71,8 +103,12 @@ def _bytes_behind(tensor):
 
 class Device:
     def __init__(self):
-        self.compiled = {}  # by kernel and dtypes
-        self.options = _compile_without_a_device() if RUNG.target else _interpret_numbers_as_annotated()
+        self.compiled = {}  # by kernel, constants and dtypes
+        if IS_INTERPRETED:
+            _interpret_numbers_as_annotated()
+            _patch_the_language_once()
+        else:
+            self.options = _compile_without_a_device()
 
     def reset(self):
         self.programs, self.launches, self.work = 5, [], Work()
@@ -91,10 +127,11 @@ class Device:
             failure = error if isinstance(error, subprocess.CalledProcessError) else error.__context__
             raise RuntimeError(getattr(failure, "stderr", b"").decode() or str(error)) from error
         tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
-        key = function.__name__, *(each.dtype for each in tensors)
+        constants = [each for each in arguments if isinstance(each, str | bool)]
+        key = function.__name__, *constants, *(each.dtype for each in tensors)
         assert self.compiled.setdefault(key, kernel) is kernel, f"{key} was compiled again"
         if RUNG.executes:
-            self._emulate(kernel, blocks, arguments, tensors)
+            self._emulate(kernel, blocks, arguments[: len(arguments) - len(constants)], tensors)
 
     def _emulate(self, kernel, blocks, arguments, tensors):
         """The compiler adds three arguments in front, of which two are pointers, and the grid behind."""
