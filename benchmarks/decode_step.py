@@ -37,11 +37,11 @@ def cost_of(call: Callable[[], object]) -> Cost:
     call()  # the first use proves the route
     torch.npu.synchronize()
     torch.npu.reset_peak_memory_stats()
-    memory, syncs, triton = torch.npu.memory_allocated(), control.get("syncs"), control.get("triton_launches")
+    memory, syncs = torch.npu.memory_allocated(), control.get("syncs")
     with control.launches() as launches:
         call()
     return Cost(
-        len(launches) + control.get("triton_launches") - triton,
+        len(launches),
         torch.npu.max_memory_allocated() - memory,
         sum(launch["op"] == "aclnnSort" for launch in launches),
         sum(launch["ai_cpu"] for launch in launches),

@@ -56,8 +56,9 @@ except ao.AscendError as error:
 
 @pytest.fixture(autouse=True)
 def _needs_torch_npu():
+    can_load = torch.version.cuda is None or (TORCH_NPU_HOME / "sitecustomize.py").exists()  # see beside_cuda.py
     skip_unless(
-        sys.platform == "linux" and torch.version.cuda is None and (TORCH_NPU_HOME / "torch_npu").is_dir(),
+        sys.platform == "linux" and can_load and (TORCH_NPU_HOME / "torch_npu").is_dir(),
         "the NPU tests need Linux, a CPU build of torch, and torch_npu beside it: see docs/testing.md",
     )
 

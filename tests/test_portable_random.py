@@ -117,6 +117,7 @@ def test_a_dtensor_gets_its_part_of_the_whole(on, mode, dim):
 ON_HOST = "cauchy geometric log_normal poisson binomial _standard_gamma _sample_dirichlet"
 RECURRENT = "lstm gru rnn_tanh rnn_relu"  # test_recurrent_layers_drop_through_us
 DRAW_NOTHING = """_fused_sdp_choice _nested_tensor_softmax_with_shape _cudnn_attention_backward
+_cudnn_attention_forward_no_dropout_inplace
 _scaled_dot_product_cudnn_attention_backward _scaled_dot_product_efficient_attention_backward"""
 REFUSED = """_cudnn_attention_forward _cudnn_init_dropout_state _cudnn_rnn _efficient_attention_forward
 _fill_mem_eff_dropout_mask _flash_attention_forward _flash_attention_forward_no_dropout_inplace _fused_dropout _lstm_mps

@@ -97,6 +97,14 @@ def kernel(schema: str, fake: Function) -> Callable[[Function], Kernel]:
     return lambda function: Kernel(schema, function, fake)
 
 
+def to_device(schema: str, function: Function, fake: Function) -> Any:
+    """A kernel that is told its result's device, which a Meta kernel could not give. Returns the op."""
+    name, op = _define(schema)
+    LIBRARY.impl(name, function, "CompositeExplicitAutograd")
+    torch.library.register_fake(op, fake, lib=LIBRARY)
+    return op
+
+
 def returns_nothing(*arguments: Any) -> None:
     """The fake of a kernel that only writes into an argument."""
 

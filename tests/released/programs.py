@@ -81,7 +81,7 @@ def training(x, seed, offset):
         ascend.stateless_randperm(100, seed),
         ao.multinomial(x, 50, seed, offset, replacement=True),
         ao.multinomial(x, 3, seeds),
-        ao.stateless_uniform(5, ascend._int_of(seed)),
+        ao.stateless_uniform(5, ascend._int_of(seed) % 2**64),
     )
 
 
@@ -118,5 +118,7 @@ def sharded(mesh, x, seed, offset):
         ao.sample_from_probs(spread(1), torch.arange(len(x)), 1).to_local(),
         ao.gumbel_softmax(spread(0), seed, hard=True).to_local(),
         ao.stateless_dropout(spread(0), torch.arange(2 * len(x))).to_local(),
-        ao.stateless_normal_(DTensor.from_local(x * 2, mesh, [strided], shape=(12, 10), stride=(10, 1)), seed).to_local(),
+        ao.stateless_normal_(
+            DTensor.from_local(x * 2, mesh, [strided], shape=(12, 10), stride=(10, 1)), seed
+        ).to_local(),
     )

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..arguments import as_traced, is_many, shown
 from ..definition.distributions import BERNOULLI, BERNOULLI_OF_TENSOR
 from ..errors import InvalidArgumentError
-from ..library import kernel
+from ..library import to_device
 from ..transfers import upload
 from .contract import check_memory
 from .draw import check_probabilities
@@ -28,17 +28,20 @@ class _OfTensor(Family):
             allowed = f"real, on the CPU or on {x.device}, and broadcast to shape {list(x.shape)}"
             raise InvalidArgumentError(op, f"p must be {allowed}, got {shown(p)} on {p.device}")
         p = p if p.is_floating_point() else p.float()
-        return (p if p.device == x.device else _probabilities_on.op(op, p, x.device)).expand(x.shape), [], []
+        return (p if p.device == x.device else _PROBABILITIES_ON(op, p, x.device)).expand(x.shape), [], []
 
 
-@kernel(
-    "_probabilities_on(str op, Tensor p, Device device) -> Tensor",
-    lambda op, p, device: p.new_empty(p.shape, device=device),
-)
 def _probabilities_on(op: str, p: Tensor, device: torch.device) -> Tensor:
     check_memory(op, "p", p)
     check_probabilities(op, p)
     return upload(op, "p", p, device)
+
+
+_PROBABILITIES_ON = to_device(
+    "_probabilities_on(str op, Tensor p, Device device) -> Tensor",
+    _probabilities_on,
+    lambda op, p, device: p.new_empty(p.shape, device=device),
+)
 
 
 _OF_NUMBER, _OF_TENSOR = Family(BERNOULLI, p=0.5), _OfTensor(BERNOULLI_OF_TENSOR, "bernoulli", p=None)

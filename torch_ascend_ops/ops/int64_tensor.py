@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..library import LIBRARY
+from ..library import to_device
 from ..transfers import CPU, int64_on
 
 
@@ -13,11 +13,9 @@ def _fake(values: Sequence[int], device: torch.device) -> Tensor:
     return torch.empty(len(values), dtype=torch.int64, device=device)
 
 
-LIBRARY.define("_int64_tensor(SymInt[] values, Device device) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
-LIBRARY.impl("_int64_tensor", int64_on, "CompositeExplicitAutograd")
-torch.library.register_fake("ascend::_int64_tensor", _fake, lib=LIBRARY)
+_INT64_TENSOR = to_device("_int64_tensor(SymInt[] values, Device device) -> Tensor", int64_on, _fake)
 
 
 def int64_tensor(values: Sequence[int], device: torch.device = CPU) -> Tensor:
     """An op of our own when compiled: inductor would wrap a seed to 64 bits in C++, where 2**64 overflows."""
-    return (torch.ops.ascend._int64_tensor if torch.compiler.is_compiling() else int64_on)(values, device)
+    return (_INT64_TENSOR if torch.compiler.is_compiling() else int64_on)(values, device)

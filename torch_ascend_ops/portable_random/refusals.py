@@ -10,7 +10,11 @@ from .call import Call
 # In eager mode these call aten's ops.
 _WRAPPERS = ("prims", "inductor_prims")
 # Tagged, though they only choose a kernel or draw nothing.
-_NEVER_DRAW = ("aten::_fused_sdp_choice", "aten::_nested_tensor_softmax_with_shape")
+_NEVER_DRAW = (
+    "aten::_fused_sdp_choice",
+    "aten::_nested_tensor_softmax_with_shape",
+    "aten::_cudnn_attention_forward_no_dropout_inplace",
+)
 # A fused op draws nothing when one of these arguments has this value.
 _OFF = {"dropout_p": 0, "dropout": 0, "dropout_prob": 0, "prob": 0, "keep_prob": 1, "train": False, "training": False}
 

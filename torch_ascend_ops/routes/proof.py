@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..definition.box import Box, Shard
-from ..definition.distributions import DISTRIBUTIONS, UNIFORM, UNIT, Draw, Words
+from ..definition.distributions import DISTRIBUTIONS, RANDINT, UNIFORM, UNIT, Draw, Words
 from ..definition.sampler_settings import Settings
 from ..definition.stream import DTYPES, LANES, ROUND, offset_increment
 from ..definition.tickets import tokens_of, top_tokens_of
@@ -76,7 +76,10 @@ class _Prover:
             if job.kind is Kind.FILL_ROWS:
                 key, shape = key._replace(seed_tensor=_int64([key.seed, 1, -1])), [3, *shape]
                 there = there._replace(seed_tensor=key.tensors["seed"].to(self.device))
-            draw = here = Draw.of(OP, job.distribution, dtype, *distribution.examples[example])
+            parameters = distribution.examples[example]
+            if distribution is RANDINT and dtype != first:  # a cast that saturates shows in the upper half
+                parameters = torch.iinfo(dtype).min + 1, torch.iinfo(dtype).max
+            draw = here = Draw.of(OP, job.distribution, dtype, *parameters)
             if distribution.words is Words.OPERAND:
                 operand = (self.noise(1, math.prod(shape)).view(shape) / 2).to(
                     dtype if dtype in DTYPES else torch.float32
@@ -137,7 +140,7 @@ class _Prover:
         return keys._replace(seeds=seeds.to(self.device), positions=positions.to(self.device)), keys
 
     def probs(self) -> Iterator[Trial]:
-        for weights in (self.short_weights(), self.long_weights()):
+        for weights in (*(self.short_weights().to(dtype) for dtype in DTYPES), self.long_weights()):
             (there, here), columns = self.row_keys(weights), weights.shape[1]
             want = tokens_of(self.cpu.probs_tickets(weights, here, 0, columns))
             yield Trial(f"tokens of {columns:,}", self.route.sample_probs(weights.to(self.device), there), want)
@@ -160,7 +163,8 @@ class _Prover:
         # Ties from one end of a row to the other, so that they lie on different cores.
         tied = self.noise(1, LONG_ROW).mul(2).round().clamp(max=9)
         for_tied = Settings(0.7, 50, 0.3), Settings(top_p=0.7), Settings(0.0)
-        return [*((short, each) for each in (per_row, *numbers)), *((tied, each) for each in for_tied)]
+        in_each_dtype = [(short.to(dtype), per_row) for dtype in DTYPES]
+        return [*in_each_dtype, *((short, each) for each in numbers), *((tied, each) for each in for_tied)]
 
     def settings_there(self, settings: Settings) -> Settings:
         return settings.mapped(lambda setting, values: values.to(self.device))
