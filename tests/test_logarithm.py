@@ -23,7 +23,7 @@ def test_every_uniform_value_on_every_backend():
         u = oracle.uniform(words)
         distinct, previous = distinct + np.count_nonzero(np.diff(u, prepend=previous)), u[-1]
         log = torch.from_numpy(oracle.rounded_log(u))
-        in_torch = EXPONENTIAL.transform(len(words), torch.device("cpu"), 1.0)(torch.from_numpy(words.astype(np.int64)))
+        in_torch = EXPONENTIAL.transform(torch.from_numpy(words.astype(np.int64)), 1.0)
         assert torch.equal(in_torch, -log)
         # The 16-bit types take a shortcut, and how close it comes to a rounding boundary depends on the rate.
         for dtype, lambd in [(torch.float32, 1.0), (torch.float16, 1.0), (torch.float16, 0.7), (torch.bfloat16, 0.3)]:
