@@ -55,8 +55,9 @@ class Draw(NamedTuple):
 
 
 def exponential_scale(lambd: float) -> float:
-    """-1 / lambd, as float32 computes it."""
-    return (-1 / torch.tensor(lambd, dtype=torch.float32, device="cpu")).item()
+    """-1 / lambd, as float32 computes it: rounding a float64 quotient gives the same."""
+    with _cpu.StandardFloats():
+        return -float32(1 / float32(lambd))
 
 
 def _prepare_exponential(op: str, dtype: torch.dtype, lambd: float) -> tuple[float, ...]:
@@ -67,11 +68,13 @@ def _prepare_exponential(op: str, dtype: torch.dtype, lambd: float) -> tuple[flo
 
 # The one u whose logarithm, rounded to float64, falls on a midpoint of float32 and then rounds the wrong way.
 _DOUBLE_ROUNDED = float.fromhex("0x1.827a74p-7")
+_HALF_STEP = torch.tensor(2.0**-33, dtype=torch.float32, device="cpu")
 
 
 def _exponential(words: Tensor, lambd: float) -> Tensor:
-    u = words.float().mul_(2.0**-32).add_(2.0**-33).clamp_(max=1 - 2.0**-24).double()
-    return u.log().add_(u.eq_(_DOUBLE_ROUNDED), alpha=2.0**-40).float().mul_(exponential_scale(lambd))
+    values = words.float()
+    u = torch.add(_HALF_STEP, values, alpha=2.0**-32, out=values).clamp_(max=1 - 2.0**-24).double()
+    return values.copy_(u.log().add_(u.eq_(_DOUBLE_ROUNDED), alpha=2.0**-40)).mul_(exponential_scale(lambd))
 
 
 def _prepare_uniform(op: str, dtype: torch.dtype, low: float, high: float) -> tuple[float, ...]:
