@@ -45,7 +45,7 @@ def measure(label: str, rows: torch.Tensor, peer: Call, ours: Call, **others: Ca
         label,
         duration(times["peer"]),
         duration(times["ours"]),
-        f"{times['peer'] / times['ours']:.0f}x",
+        f"{times['peer'] / times['ours']:.1f}x",
         *multiples,
     ]
 
@@ -91,7 +91,6 @@ def growth() -> Iterator[list[object]]:
     for batch, vocabulary in [
         (1, VOCABULARY),
         (8, VOCABULARY),
-        (64, VOCABULARY),
         (256, VOCABULARY),
         (64, 1024),
         (64, 32_000),
