@@ -1,5 +1,6 @@
 """Scratch memory does not grow with the tensor."""
 
+import os
 import sys
 
 import pytest
@@ -31,12 +32,15 @@ growth("other", lambda: ao.stateless_exponential_(x.t(), 1))
 with ao.use_backend("torch"):
     growth("other", lambda: ao.stateless_exponential_(x, 1))
     growth("other", lambda: ao.sample_from_probs(x, range(256), 0))
+    growth("other", lambda: ao.stateless_normal_(x[:128], 1))
+    growth("other", lambda: ao.stateless_uniform_(x[:128], range(128)))
 """
 MEGABYTES = {"copy": (140, 160), "native": (0, 4), "other": (0, 64)}  # the copy shows that a leak would be seen
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the peak of memory is read from Linux's /proc")
 def test_memory_does_not_grow_with_the_tensor():
-    measured = [line.split() for line in python("-c", PROGRAM).splitlines()]
+    env = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(2**19)}  # or the gaps that glibc leaves vary from run to run
+    measured = [line.split() for line in python("-c", PROGRAM, env=env).splitlines()]
     assert {name for name, _ in measured} == set(MEGABYTES)
     assert [row for row in measured if not MEGABYTES[row[0]][0] - 1 <= float(row[1]) < MEGABYTES[row[0]][1]] == []

@@ -161,3 +161,13 @@ def test_a_generator_that_goes_wrong_late_in_a_fill_gives_way(first_use):
     (warning,) = first_use
     assert "uniform values differed" in str(warning.message) and "through torch ops" in str(warning.message)
     assert uniforms(launches) and not uniforms(later)
+
+
+def test_compiled_bernoulli_takes_probabilities_from_the_host():
+    def draw(x, p):
+        return ao.stateless_bernoulli_(x, 5, p)
+
+    p = torch.linspace(0, 1, 40)
+    want = (m_of(120, 5).view(3, 40) < p).float()
+    for function in (draw, torch.compile(draw, backend="aot_eager", fullgraph=True)):
+        assert_same(function(torch.empty(3, 40, device="npu"), p).cpu(), want)

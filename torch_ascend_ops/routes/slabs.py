@@ -38,10 +38,10 @@ def fill_by_copies(out: Tensor, draw: Draw, key: Key, shard: Shard | None, devic
     operand, per_row = draw.operand, key.is_per_row
     box, total = shard or Shard.whole(out.shape[per_row:].numel())
     drawn, dtype = (draw, out.dtype) if operand is None else (UNIT, torch.float32)
-    begin = 0
+    begin, scratch = 0, torch.empty(min(SLAB, out.numel()), dtype=dtype, device=device)
     for index in slabs(out.shape, SLAB):
         slab, ours = out[index], key
-        values = torch.empty(slab.shape, dtype=dtype, device=device)
+        values = scratch[: slab.numel()].view(slab.shape)
         if per_row and index:
             ours = key.rows(index[0] if isinstance(index[0], slice) else slice(index[0], index[0] + 1))
         if ours.is_per_row:
