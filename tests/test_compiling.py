@@ -9,7 +9,7 @@ from torch._dynamo.utils import counters
 import torch_ascend_ops as ao
 from torch_ascend_ops import checks
 
-IS_OLD = torch.__version__ < "2.8"
+IS_OLD = torch.__version__ < "2.13"
 # Each takes a [2, 9] tensor, an int, a float in (0, 1), and lists of two of each.
 CALLS = {
     "stateless_exponential_": lambda x, n, f, ns, fs: ao.stateless_exponential_(x * 2, n, 4 * n, f),

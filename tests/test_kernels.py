@@ -331,15 +331,16 @@ torch.ones(2**20).sum()  # the workers inherit the mode
 torch.set_flush_denormal(False)
 
 import oracle
-from test_kernels import _cpu, fill, flushed
+from test_kernels import _cpu, _torch, fill, flushed
 kernels, count = _cpu.current_kernels(), 3 * 2**18
 {choose_threads}
-assert flushed(count) == count * 2 // 3
+by_workers = 0 if _torch.c_function("__kmpc_fork_call") else count * 2 // 3  # LLVM's OpenMP resets their mode
+assert flushed(count) == by_workers
 with _cpu.StandardFloats():
     assert flushed(count) == 0
 got = fill(kernels, (0, [count], [1]), 5, 1e38)
 assert got.numpy().tobytes() == oracle.noise([count], 5, lambd=1e38).numpy().tobytes()
-assert flushed(count) == count * 2 // 3
+assert flushed(count) == by_workers
 """
 
 

@@ -27,6 +27,8 @@ print(ao.routes.ascend.cann.operators.cache_info().misses + ao.routes.ascend.can
 """
     modules, searches = python("-c", program).split("\n")[:2]
     slow = ("torch_npu", "torch.distributed.tensor", "torch._dynamo", "sympy", "transformers", "triton")
+    if torch.__version__ < "2.8":  # its checkpointing imports sympy
+        slow = tuple(name for name in slow if name != "sympy")
     assert not [name for name in modules.split() if name.startswith(slow)] and searches == "0"
 
 

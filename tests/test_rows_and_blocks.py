@@ -170,6 +170,8 @@ class Everything(torch.nn.Module):
 
 @pytest.mark.parametrize("how", ["inductor", "export", "decomposed"])
 def test_all_of_them_in_one_graph(how):
+    if how == "decomposed" and torch.__version__ < "2.8":
+        pytest.skip("this torch cannot save a graph that holds an infinity")
     if how == "inductor":
         module = torch.compile(Everything(), fullgraph=True, dynamic=True)
     else:

@@ -52,6 +52,10 @@ def test_a_missing_need_is_named_before_anything_is_installed(tmp_path, failing,
 
 
 def test_the_last_line_says_what_was_skipped_and_why():
-    program = "import sys, pytest, torch; torch.version.cuda = '13.0'; sys.exit(pytest.main(['-q', 'test_npu.py']))"
+    program = """
+import sys, pytest, cann_standin.build as standin
+standin.TORCH_NPU_HOME /= "absent"
+sys.exit(pytest.main(["-q", "test_npu.py"]))
+"""
     last = python("-c", program, env=os.environ | {"CI": ""}).splitlines()[-1]
     assert last.startswith("SKIPPED: ") and "test_npu.py (the NPU tests need Linux, a CPU build of torch" in last

@@ -148,8 +148,15 @@ void run_kept_tokens(const Kernels& kernels, const KeptJob& job, int64_t rows) {
            [&](int64_t begin, int64_t end) { kernels.kept_tokens(job, begin, end); });
 }
 
-void hold_standard_floats() { on_every_thread(hold); }
+// The caller also holds outside the parallel region: LLVM's OpenMP puts its mode back where a region ends.
+void hold_standard_floats() {
+  hold(0, 0, nullptr);
+  on_every_thread(hold);
+}
 
-void release_standard_floats() { on_every_thread(release); }
+void release_standard_floats() {
+  on_every_thread(release);
+  release(0, 0, nullptr);
+}
 
 }  // namespace ascend

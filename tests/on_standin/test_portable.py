@@ -111,7 +111,7 @@ def test_attention_stays_fused_unless_it_drops(on):
 @pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
 def test_a_recurrent_layer_that_drops_is_not_fused(on, kind):
     layer = kind(10, 8, num_layers=2, dropout=0.5, device="npu")
-    assert first_ops(lambda: layer(X.to("npu")))[-1].startswith("aten.")
+    assert first_ops(lambda: layer(X[:, None].to("npu")))[-1].startswith("aten.")
 
 
 def test_a_generator_on_the_cpu_serves_the_npu_and_its_own_is_refused(on):
