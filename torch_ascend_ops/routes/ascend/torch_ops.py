@@ -12,7 +12,9 @@ from . import aclnn, cann
 
 def compiles_ops() -> bool:
     """Whether torch_npu uses its legacy operators now. A program can switch at any time."""
-    return not aclnn.torch_npu_core()._npu_is_jit_compile_false()
+    npu = aclnn.torch_npu_core()
+    # torch_npu 2.10.0 still says that the mode is off once it has been turned on.
+    return npu._npu_getOption("jitCompile") == b"enable" or not npu._npu_is_jit_compile_false()
 
 
 def why_untrusted(op: str) -> str | None:
