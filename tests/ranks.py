@@ -13,6 +13,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_ascend_ops as ao
+from torch_ascend_ops.sharding import whole_of
 
 op = torch.ops.ascend.stateless_exponential_
 
@@ -181,7 +182,7 @@ def check_other_functions(meshes):
         for dim, hard in itertools.product((0, 1), (False, True)):
             leaf = x.clone().requires_grad_()
             got, want = (
-                ao.gumbel_softmax(sharded, 1, hard=hard, dim=dim).full_tensor(),
+                whole_of(ao.gumbel_softmax(sharded, 1, hard=hard, dim=dim)),
                 ao.gumbel_softmax(leaf, 1, hard=hard, dim=dim),
             )
             torch.testing.assert_close(got, want)
@@ -189,7 +190,7 @@ def check_other_functions(meshes):
                 torch.autograd.grad(got, sharded, weights)[0].full_tensor(), torch.autograd.grad(want, leaf, weights)[0]
             )
         for dim, other in itertools.product(range(3), (placements, [Shard(0)] * mesh.ndim)):
-            stacked = ao.stack([sharded, spread(sparse, mesh, other)], dim).full_tensor()
+            stacked = whole_of(ao.stack([sharded, spread(sparse, mesh, other)], dim))
             assert_same(stacked, torch.stack([x, sparse], dim))
             assert_same(torch.autograd.grad(stacked, sharded, stacked.detach())[0].full_tensor(), x)
         for dim, keepdim in itertools.product((None, 0, 1), (False, True)):

@@ -77,7 +77,10 @@ def local_of(tensor: DTensor) -> Tensor:
 
 def whole_of(tensor: Any) -> Any:
     """All of a DTensor, which costs no communication if it is replicated. Anything else is returned as it is."""
-    return tensor.full_tensor() if is_dtensor(tensor) else tensor
+    if not is_dtensor(tensor):
+        return tensor
+    # torch 2.7 cannot differentiate a `full_tensor` that has nothing to do.
+    return tensor.to_local() if all(each.is_replicate() for each in tensor.placements) else tensor.full_tensor()
 
 
 def assemble(local: Tensor, like: DTensor, placements: Sequence[Placement], shape: Sequence[int]) -> DTensor:
