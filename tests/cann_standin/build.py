@@ -13,7 +13,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 # Apart from site-packages, where it would make a plain `import torch` fail.
 TORCH_NPU_HOME = Path(sys.prefix, "torch_npu_for_tests")
 
