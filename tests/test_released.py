@@ -1,5 +1,6 @@
-"""Graphs that earlier releases exported still give the outputs that they gave then."""
+"""Seeds and graphs that were stored with a release still give what they gave then."""
 
+import json
 import re
 import zipfile
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from fake_world import mesh_of, shard_of
 from helpers import ROOT, assert_same, needs_stored_graphs
+from released import values
 
 import torch_ascend_ops as ao
 
@@ -43,9 +45,23 @@ def test_a_stored_graph_compiles():
         assert_same(got, want)
 
 
-def test_the_latest_release_holds_every_op():
-    registered = {str(schema) for schema in torch._C._jit_get_all_schemas() if schema.name.startswith("ascend::")}
-    assert registered == set((RELEASED / ao.__version__ / "schemas.txt").read_text().splitlines())
+def test_a_release_holds_every_op():
+    """Ops may come and go while the version ends in `.dev0`. Dropping that freezes them."""
+    is_development = ".dev" in ao.__version__
+    assert (RELEASED / ao.__version__.partition(".dev")[0]).exists() != is_development
+    if not is_development:
+        registered = {str(each) for each in torch._C._jit_get_all_schemas() if each.name.startswith("ascend::")}
+        assert registered == set((RELEASED / ao.__version__ / "schemas.txt").read_text().splitlines())
+
+
+@pytest.mark.parametrize("group", values.GROUPS, ids=lambda group: group.__name__)
+def test_stored_seeds_give_their_stored_values(group):
+    now = values.digests_of(group)
+    paths = sorted(RELEASED.glob("*/digests.json"))
+    assert paths
+    for path in paths:
+        stored = json.loads(path.read_text())[group.__name__]
+        assert [name for name in stored if now[name] != stored[name]] == [], path.parent.name
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)

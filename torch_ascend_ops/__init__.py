@@ -39,7 +39,7 @@ from .portable_random import use_portable_random
 from .processor import SeededSampler
 from .routes.choice import use_backend
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 # `any` is public too. It is left out so that `import *` does not hide the builtin.
 __all__ = [

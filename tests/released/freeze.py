@@ -1,6 +1,7 @@
-"""Stores graphs that the installed release exports, with their outputs: run it once for each release."""
+"""Stores the graphs that the installed release exports, their outputs, and digests of its values. Run it to release."""
 
 import functools
+import json
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import torch_ascend_ops as ao
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
+import values  # noqa: E402
 from fake_world import mesh_of  # noqa: E402
 
 
@@ -51,3 +53,5 @@ if __name__ == "__main__":
     torch.save({"inputs": inputs, "outputs": outputs}, folder / "results.pt")
     schemas = sorted(str(each) for each in torch._C._jit_get_all_schemas() if each.name.startswith("ascend::"))
     (folder / "schemas.txt").write_text("\n".join([*schemas, ""]))
+    digests = {group.__name__: values.digests_of(group) for group in values.GROUPS}
+    (folder / "digests.json").write_text(json.dumps(digests, indent=1) + "\n")
