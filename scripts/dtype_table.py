@@ -2,11 +2,11 @@
 
 import itertools
 
-from torch_ascend_ops.chips import CHIPS
-from torch_ascend_ops.ops.info import OPS
+from torch_ascend_ops.core.chips import CHIPS
+from torch_ascend_ops.doctor.cases import CASES
 
 functions: dict[tuple[str, str], list[str]] = {}
-for info in sorted((each for each in OPS if not each.variant), key=lambda each: each.name):
+for info in sorted((each for each in CASES if not each.variant), key=lambda each: each.name):
     for dtypes, chips in itertools.groupby(CHIPS, info.dtypes):
         ordered = sorted(
             dtypes, key=lambda dtype: (dtype.is_complex, dtype.is_floating_point, dtype.itemsize, str(dtype))

@@ -6,10 +6,10 @@ import oracle
 import torch
 from helpers import assert_same
 
+from torch_ascend_ops.core.box import Box, Shard
+from torch_ascend_ops.core.key import Key
 from torch_ascend_ops.definition import sampling
-from torch_ascend_ops.definition.box import Box, Shard
 from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, Draw, Words
-from torch_ascend_ops.key import Key
 from torch_ascend_ops.routes.choice import PLAIN_TORCH
 
 LARGEST = torch.finfo(torch.float32).max

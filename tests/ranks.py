@@ -13,7 +13,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.sharding import whole_of
+from torch_ascend_ops.core.sharding import whole_of
 
 op = torch.ops.ascend.stateless_exponential_
 

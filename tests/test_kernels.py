@@ -24,7 +24,8 @@ from kernel_cases import (
 )
 
 import torch_ascend_ops as ao
-from torch_ascend_ops import _cpu, _torch
+from torch_ascend_ops import _cpu
+from torch_ascend_ops.core import _torch
 from torch_ascend_ops.definition import sampling
 from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, Draw
 from torch_ascend_ops.routes.cpu import DTYPE_CODES

@@ -10,7 +10,7 @@ from helpers import python
 
 import torch_ascend_ops as ao
 from torch_ascend_ops import __main__ as command_line
-from torch_ascend_ops.ops.info import OPS
+from torch_ascend_ops.doctor.cases import CASES
 from torch_ascend_ops.routes import proof
 from torch_ascend_ops.routes.ascend import cann_paths
 from torch_ascend_ops.routes.cpu import NativeCpu
@@ -35,7 +35,7 @@ print(ao.routes.ascend.cann.operators.cache_info().misses + ao.routes.ascend.can
 def test_doctor_passes_on_a_cpu():
     report = json.loads(python("-m", "torch_ascend_ops", "doctor", "--json"))
     assert report["ok"] and report["versions"]["torch_ascend_ops"] == ao.__version__
-    names = {info.name for info in OPS}
+    names = {info.name for info in CASES}
     assert {f"{name} parity" for name in names} < {check["check"] for check in report["checks"]}
     assert {row["function"] for row in report["timings"] if row["ours_us"] > 0 < row["torch_us"]} == names
 

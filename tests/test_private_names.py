@@ -11,8 +11,9 @@ from helpers import python
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode, is_in_torch_dispatch_mode
 
-from torch_ascend_ops import _cpu, _torch
-from torch_ascend_ops.library import is_eager, is_eager_cpu
+from torch_ascend_ops import _cpu
+from torch_ascend_ops.core import _torch
+from torch_ascend_ops.core.library import is_eager, is_eager_cpu
 from torch_ascend_ops.routes import shortcuts
 
 
@@ -20,7 +21,7 @@ def test_no_other_module_has_one():
     private = re.compile(
         r"\btorch(?:\.(?!ops\.)\w+)*\._(?!_)\w|from torch\S* import .*\b_\w|\._(?:base|cdata|local_tensor)\b"
     )
-    package = Path(_torch.__file__).parent
+    package = Path(ao.__file__).parent
     assert [path.name for path in package.rglob("*.py") if private.search(path.read_text())] == ["_torch.py"]
 
 

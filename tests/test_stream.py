@@ -13,11 +13,11 @@ from oracle import LANES, ROUND, VECTORS
 from scipy import stats
 
 import torch_ascend_ops as ao
+from torch_ascend_ops.core.box import Box, Shard
+from torch_ascend_ops.core.key import Key
 from torch_ascend_ops.definition import fill as in_torch
 from torch_ascend_ops.definition import philox, stream
-from torch_ascend_ops.definition.box import Box, Shard
 from torch_ascend_ops.definition.distributions import NOISE
-from torch_ascend_ops.key import Key
 from torch_ascend_ops.routes import base, slabs
 from torch_ascend_ops.routes.choice import route_for
 

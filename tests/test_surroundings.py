@@ -13,7 +13,7 @@ from helpers import assert_same, refused, state
 from scipy import stats
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.chips import target_chip
+from torch_ascend_ops.core.chips import target_chip
 from torch_ascend_ops.routes.choice import backend as current_backend
 
 TOWARD_ZERO = 0xC00 if platform.machine() == "x86_64" else 0xC00000

@@ -5,7 +5,7 @@ import torch
 from helpers import python, refused
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.chips import find_chip, target_chip
+from torch_ascend_ops.core.chips import find_chip, target_chip
 
 FAMILIES = {
     "310P": "310P 310p Ascend310P1 Ascend310P5 ASCEND310P7",

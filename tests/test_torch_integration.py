@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.ops.info import OPS
+from torch_ascend_ops.doctor.cases import CASES
 
 op = torch.ops.ascend.stateless_exponential_
 
@@ -51,7 +51,7 @@ class OurCalls(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("info", OPS, ids=lambda info: info.name)
+@pytest.mark.parametrize("info", CASES, ids=lambda info: info.name)
 def test_opcheck(info):
     with OurCalls() as ours:
         for arguments in info.samples(torch.device("cpu")):

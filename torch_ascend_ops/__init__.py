@@ -3,8 +3,7 @@
 Importing the package registers the ops in `torch.ops.ascend`. It touches no driver.
 """
 
-from . import checks
-from .chips import target
+from .core.chips import target
 from .definition.stream import offset_increment
 from .errors import (
     AclnnCallError,
@@ -17,26 +16,32 @@ from .errors import (
     RouteWarning,
     UnsupportedChipError,
 )
-from .generate import generate
+from .integrations.portable_random import use_portable_random
+from .integrations.transformers.generate import generate
+from .integrations.transformers.seeded_sampler import SeededSampler
 from .ops import released as _released  # noqa: F401
 from .ops.any import any as any
-from .ops.bernoulli import stateless_bernoulli, stateless_bernoulli_
-from .ops.dropout import stateless_dropout
-from .ops.exponential import stateless_exponential, stateless_exponential_
-from .ops.fold_in import fold_in
-from .ops.gumbel import gumbel_softmax
-from .ops.logits import sample_from_logits
-from .ops.logprobs import filter_logits, token_logprobs
-from .ops.multinomial import multinomial
-from .ops.normal import stateless_normal, stateless_normal_
-from .ops.probs import sample_from_probs
-from .ops.randint import stateless_randint, stateless_randint_
-from .ops.randperm import stateless_randperm
+from .ops.draws.dropout import stateless_dropout
+from .ops.draws.exponential import stateless_exponential, stateless_exponential_
+from .ops.draws.fold_in import fold_in
+from .ops.draws.functions import (
+    stateless_bernoulli,
+    stateless_bernoulli_,
+    stateless_normal,
+    stateless_normal_,
+    stateless_randint,
+    stateless_randint_,
+    stateless_trunc_normal,
+    stateless_trunc_normal_,
+    stateless_uniform,
+    stateless_uniform_,
+)
+from .ops.draws.randperm import stateless_randperm
+from .ops.sampling.gumbel import gumbel_softmax
+from .ops.sampling.logprobs import filter_logits, token_logprobs
+from .ops.sampling.multinomial import multinomial
+from .ops.sampling.sample import sample_from_logits, sample_from_probs
 from .ops.stack import stack
-from .ops.trunc_normal import stateless_trunc_normal, stateless_trunc_normal_
-from .ops.uniform import stateless_uniform, stateless_uniform_
-from .portable_random import use_portable_random
-from .processor import SeededSampler
 from .routes.choice import use_backend
 
 __version__ = "0.3.0.dev0"

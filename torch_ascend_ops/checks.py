@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from .arguments import as_int, as_ints, is_symbolic, shown
-from .chips import A2_ARCH, A5_ARCHES, CHIPS, target_chip
+from .core.arguments import as_int, as_ints, is_symbolic, shown
+from .core.chips import A2_ARCH, A5_ARCHES, CHIPS, target_chip
+from .core.formats import format_name, format_of
 from .errors import OperandError
-from .formats import format_name, format_of
 
 __all__ = [
     "ARCHES",

@@ -7,10 +7,10 @@ import torch
 from cann_standin import control
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.definition.box import Box, Shard
+from torch_ascend_ops.core.box import Box, Shard
+from torch_ascend_ops.core.key import Key
 from torch_ascend_ops.definition.distributions import NOISE
 from torch_ascend_ops.definition.sampler_settings import Settings
-from torch_ascend_ops.key import Key
 from torch_ascend_ops.routes.base import Job, Kind
 from torch_ascend_ops.routes.choice import route_for
 

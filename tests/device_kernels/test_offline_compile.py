@@ -7,10 +7,10 @@ import torch
 import triton.language as tl
 from offline import IS_INTERPRETED, LINE_KERNELS, RUNG
 
-from torch_ascend_ops.definition.box import Box, Shard
+from torch_ascend_ops.core.box import Box, Shard
+from torch_ascend_ops.core.key import Key, RowKeys
 from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, NOISE, Draw
 from torch_ascend_ops.definition.sampler_settings import Settings
-from torch_ascend_ops.key import Key, RowKeys
 from torch_ascend_ops.routes.triton.launch import kernel
 from torch_ascend_ops.routes.triton.route import Triton
 

@@ -5,10 +5,10 @@ import torch
 from offline import IS_EMULATED
 from oracle import ROUND
 
-from torch_ascend_ops.definition.box import Box, Shard
+from torch_ascend_ops.core.box import Box, Shard
+from torch_ascend_ops.core.key import Key, RowKeys
 from torch_ascend_ops.definition.distributions import NOISE
 from torch_ascend_ops.definition.sampler_settings import Settings
-from torch_ascend_ops.key import Key, RowKeys
 from torch_ascend_ops.routes.triton.route import Triton
 
 pytestmark = pytest.mark.skipif(not IS_EMULATED, reason="only the emulator counts")

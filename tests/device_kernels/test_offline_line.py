@@ -10,9 +10,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from offline import IS_INTERPRETED, LINE_KERNELS, RUNG
 
-from torch_ascend_ops.definition.box import Box, Shard
+from torch_ascend_ops.core.box import Box, Shard
+from torch_ascend_ops.core.key import Key
 from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, UNIT, Draw
-from torch_ascend_ops.key import Key
 from torch_ascend_ops.routes.choice import PLAIN_TORCH
 from torch_ascend_ops.routes.proof import ulps_apart
 from torch_ascend_ops.routes.triton.route import Triton

@@ -12,18 +12,18 @@ from offline import IS_EMULATED, IS_INTERPRETED, RUNG
 from oracle import LANES, ROUND
 from rungs import RUNGS
 
-from torch_ascend_ops.definition.box import Box, Shard
+from torch_ascend_ops.core.box import Box, Shard
+from torch_ascend_ops.core.key import RowKeys
+from torch_ascend_ops.core.transfers import CPU
 from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, EXPONENTIAL, NOISE, Draw
 from torch_ascend_ops.definition.sampler_settings import Settings
 from torch_ascend_ops.definition.stream import offset_increment
 from torch_ascend_ops.definition.tickets import INVALID_TICKET, NO_TICKET, tokens_of
-from torch_ascend_ops.key import RowKeys
 from torch_ascend_ops.routes.base import FILLS, Job, Kind
 from torch_ascend_ops.routes.choice import NATIVE_CPU, PLAIN_TORCH
 from torch_ascend_ops.routes.proof import SMALLEST_SEED, SMALLEST_TOKEN, fault_of, ulps_apart
 from torch_ascend_ops.routes.triton.fill import fill
 from torch_ascend_ops.routes.triton.route import Triton
-from torch_ascend_ops.transfers import CPU
 
 pytestmark = [pytest.mark.skipif(not RUNG.executes, reason="compiled only"), pytest.mark.usefixtures("device")]
 emulated = pytest.mark.skipif(not IS_EMULATED, reason="too long for the interpreter")

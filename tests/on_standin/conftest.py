@@ -6,8 +6,8 @@ from cann_standin import control
 
 import torch_ascend_ops as ao
 from torch_ascend_ops.definition.distributions import EXPONENTIAL
-from torch_ascend_ops.ops.draw import jobs_of
-from torch_ascend_ops.ops.info import OPS
+from torch_ascend_ops.doctor.cases import CASES
+from torch_ascend_ops.doctor.cases.draws import jobs_of
 from torch_ascend_ops.routes import choice
 
 
@@ -34,7 +34,7 @@ def exponential_proved():
 @pytest.fixture(scope="session")
 def proved():
     """Every route has been chosen, so no proof adds to a test's launches and syncs."""
-    prove(job for info in OPS for job in info.jobs)
+    prove(job for info in CASES for job in info.jobs)
 
 
 @pytest.fixture

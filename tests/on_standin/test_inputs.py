@@ -10,8 +10,8 @@ from helpers import refused, state
 from machine import HAS_BFLOAT16, OPERATOR, fills, only_if
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.chips import target_chip
-from torch_ascend_ops.layout import UNSHARDED
+from torch_ascend_ops.core.chips import target_chip
+from torch_ascend_ops.core.placement import UNSHARDED
 
 pytestmark = pytest.mark.usefixtures("proved")
 ops = torch.ops.ascend

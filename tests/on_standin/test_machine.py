@@ -10,7 +10,7 @@ from helpers import assert_same
 from machine import IS_950, IS_A2, IS_OLD_CHIP, OPERATOR, RELEASE, TENSOR_SEEDS, compile_mode, only_if
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.ops.info import OPS
+from torch_ascend_ops.doctor.cases import CASES
 
 ON_THE_HOST = "runs through the host instead: each call syncs"
 if IS_OLD_CHIP:
@@ -24,7 +24,7 @@ else:
 
 
 def assert_every_function_agrees():
-    for info in OPS:
+    for info in CASES:
         for there, here in zip(info.samples(torch.device("npu")), info.samples(torch.device("cpu")), strict=True):
             assert_same(info.function(*there), info.function(*here))
     x, prompt = torch.rand(3, 50), torch.zeros(3, 4, dtype=torch.int64)

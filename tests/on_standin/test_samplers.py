@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from machine import CAN_CAPTURE, IS_OLD_CHIP, OPERATOR, TENSOR_SEEDS, captured, fills, only_if
 
 import torch_ascend_ops as ao
+from torch_ascend_ops.core.placement import UNSHARDED
 from torch_ascend_ops.definition import sampling
 from torch_ascend_ops.definition.sampler_settings import Settings
-from torch_ascend_ops.layout import UNSHARDED
-from torch_ascend_ops.ops import samples
+from torch_ascend_ops.doctor.cases import rows as samples
 from torch_ascend_ops.routes.ascend import sampler
 from torch_ascend_ops.routes.ascend.filters import filters_of
 from torch_ascend_ops.routes.ascend.weights import kept_weights

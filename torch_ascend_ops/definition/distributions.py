@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import _cpu
-from ..arguments import signed
+from ..core.arguments import signed
 from ..errors import InvalidArgumentError
 from . import exact, truncated_normal
 from .bounds import check_finite, check_probability, check_std, ends_within, float32

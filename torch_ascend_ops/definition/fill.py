@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from ..arguments import signed
-from ..key import Key
+from ..core.arguments import signed
+from ..core.box import Box, Shard
+from ..core.key import Key
 from . import line
-from .box import Box, Shard
 from .distributions import Draw, Words
 from .philox import TensorPhilox
 from .stream import LANES, ROUND, Piece, pieces

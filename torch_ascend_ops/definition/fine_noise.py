@@ -6,7 +6,7 @@ The stream stops at 2**-24, which would leave a very light token no chance. docs
 import torch
 from torch import Tensor
 
-from .box import Box, Shard
+from ..core.box import Box, Shard
 from .stream import ROUND
 
 CELL = 2.0**-24

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from ..key import Key
-from .box import Box
+from ..core.box import Box
+from ..core.key import Key
 from .distributions import Draw, Words
 from .philox import TensorPhilox
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, SupportsIndex
 import torch
 
 from .. import checks
-from ..arguments import as_int
+from ..core.arguments import as_int
 from ..errors import InvalidArgumentError
 
 LANES = 159_744

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from .. import __version__, _cpu
-from ..chips import target_chip
+from ..core.chips import target_chip
 from ..errors import RouteWarning
-from ..ops.info import OPS, TIMED_SHAPE
 from ..routes.ascend import cann
 from ..routes.base import Job
 from ..routes.choice import backend, candidates, proved_fault, route_for
+from .cases import CASES, TIMED_SHAPE
 from .checks import OP, Report, check
 from .timing import measure
 
@@ -45,8 +45,8 @@ def _route(job: Job, device: torch.device) -> Report:
 
 def _npu(device: torch.device) -> Report:
     torch.get_device_module("npu").init()
-    routes = (route for info in OPS for job in info.jobs for route in candidates(OP, job, device))
-    names = [*(route.name for route in routes), *(info.operator or "" for info in OPS)]
+    routes = (route for info in CASES for job in info.jobs for route in candidates(OP, job, device))
+    names = [*(route.name for route in routes), *(info.operator or "" for info in CASES)]
     symbols = {name: cann.library_of(name) for name in names if name.startswith("aclnn")}
     libraries = [*cann.operators().libraries(), *cann.runtime().libraries()]
     return {
@@ -63,7 +63,7 @@ def examine(timed: bool = True) -> Report:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RouteWarning)  # the report says the same
         routes = {
-            str(device): {str(job): _route(job, device) for info in OPS for job in info.jobs}
+            str(device): {str(job): _route(job, device) for info in CASES for job in info.jobs}
             for device in first_of_a_kind
         }
         checks = [result for device in devices for result in check(device, device in first_of_a_kind)]

@@ -11,12 +11,12 @@ from torch import Tensor
 import torch_ascend_ops as package
 
 from .. import fold_in, sample_from_probs, stateless_exponential, target, use_backend
+from ..core.transfers import CPU
 from ..definition.distributions import EXPONENTIAL
-from ..ops.info import OPS, OpInfo
 from ..routes.base import Route
 from ..routes.choice import PLAIN_TORCH, candidates, preferring, proved_fault
 from ..routes.proof import allowed_ulps, ulps_apart
-from ..transfers import CPU
+from .cases import CASES, Case
 
 OP = "doctor"
 Report = dict[str, Any]
@@ -59,7 +59,7 @@ def _known_seeds_and_tokens(device: torch.device) -> Pairs:
         yield sample_from_probs(probs, case["seeds"], case["positions"]).cpu(), torch.tensor(case["tokens"])
 
 
-def _parity(info: OpInfo, device: torch.device, route: Route | None) -> Pairs:
+def _parity(info: Case, device: torch.device, route: Route | None) -> Pairs:
     for there, here in zip(info.samples(device), info.samples(CPU)):
         with use_backend("torch"), target("950"):
             want = info.function(*here)
@@ -84,7 +84,7 @@ def _run_check(device: torch.device, name: str, route: str, pairs: Pairs, device
     return result
 
 
-def working_routes(info: OpInfo, device: torch.device) -> list[Route | None]:
+def working_routes(info: Case, device: torch.device) -> list[Route | None]:
     """Those that proved themselves for one of the function's jobs. None stands for a function that has no routes."""
     proved = (
         route for job in info.jobs for route in candidates(OP, job, device) if not proved_fault(OP, route, job, device)
@@ -92,7 +92,7 @@ def working_routes(info: OpInfo, device: torch.device) -> list[Route | None]:
     return list(dict.fromkeys(proved)) or [None]
 
 
-def route_name(info: OpInfo, route: Route | None, device: torch.device) -> str:
+def route_name(info: Case, route: Route | None, device: torch.device) -> str:
     return route.name if route else str(info.operator) if device.type == "npu" else "torch's own op"
 
 
@@ -101,7 +101,7 @@ def check(device: torch.device, thoroughly: bool) -> Iterator[Report]:
     yield _run_check(device, "known noise", "as chosen", _known_noise(device), EXPONENTIAL.device_ulps)
     yield _run_check(device, "known seeds and tokens", "as chosen", _known_seeds_and_tokens(device), 0)
     yield _run_check(device, "known draws", "as chosen", _known_draws(device), 0)
-    for info in OPS if thoroughly else ():
+    for info in CASES if thoroughly else ():
         for route in working_routes(info, device):
             if device != CPU or route is not PLAIN_TORCH:  # which gave the expected values
                 name, pairs = route_name(info, route, device), _parity(info, device, route)

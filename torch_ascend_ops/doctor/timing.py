@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import torch
 
-from ..ops.info import OPS, TIMED_SHAPE, Call
 from ..routes.choice import preferring
+from .cases import CASES, TIMED_SHAPE, Call
 from .checks import Report, route_name, working_routes
 
 _SECONDS, _MOST_CALLS = 0.05, 20
@@ -30,7 +30,7 @@ def _microseconds(call: Call, device: torch.device) -> float | str:
 def measure(device: torch.device) -> Iterator[Report]:
     x = torch.rand(TIMED_SHAPE, generator=torch.Generator().manual_seed(0)).clamp_(min=1e-6)
     rows = []
-    for info in OPS:
+    for info in CASES:
         ours, own = info.timed(x.to(device, copy=True))
         for route in working_routes(info, device):
             with preferring(route):

@@ -1,21 +1,20 @@
 """any."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor
 
-from .. import checks, sharding
-from ..arguments import as_ints, check_tensor, shown
+from .. import checks
+from ..core import sharding
+from ..core.arguments import as_ints, check_tensor, shown
+from ..core.library import Keys, composite, kernel, returns_nothing
+from ..core.memory import check_apart
 from ..errors import InvalidArgumentError
-from ..library import Keys, composite, kernel, returns_nothing
-from ..memory import check_apart
 from ..routes.ascend import aclnn
 from ..routes.choice import launches_aclnn
 from . import contract
-from .info import OPS, OpInfo
 
 OP = "any"
 OPERATOR = "aclnnAny"
@@ -139,36 +138,3 @@ def any(
         return _public(x, dims, bool(keepdim))
     check_tensor(OP, "out", out)
     return _public_out(x, dims, bool(keepdim), out=out)
-
-
-def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
-    sparse = (torch.arange(24) % 7 == 3).view(2, 3, 4)
-    special = torch.tensor([[0.0, -0.0], [float("nan"), 0.0], [0.0, float("-inf")]])
-    yield (sparse.to(device),)
-    yield (sparse.to(torch.uint8) * 200).to(device), [-1], True
-    yield (sparse.long() << 40).to(device).transpose(0, 2), [0, 2]
-    yield sparse.half().to(device), []
-    # On an NPU each of these takes a route of its own.
-    for dtype in (torch.float32, torch.float16, torch.float64):
-        yield special.to(dtype).to(device), [1]
-    yield torch.tensor(2.0).to(device), [0]
-    yield torch.zeros(0, 3).to(device), [0]
-
-
-def _one_by_one(x: Tensor, dim: list[int] | None = None, keepdim: bool = False) -> list[Any]:
-    kept = [axis for axis in range(x.dim()) if dim and axis not in dim and axis - x.dim() not in dim]
-    places = itertools.product(*map(range, x.shape))
-    hits = {tuple(place[axis] for axis in kept) for place in places if x[place].item() != 0}
-    return [place in hits for place in itertools.product(*(range(x.shape[axis]) for axis in kept))]
-
-
-OPS.append(
-    OpInfo(
-        any,
-        _samples,
-        lambda chip: contract.dtypes_on(chip, DTYPES),
-        lambda x: (lambda: any(x, 1), lambda: torch.any(x, 1)),
-        operator=OPERATOR,
-        expected=_one_by_one,
-    )
-)

@@ -5,12 +5,13 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import torch
 from torch import Tensor
 
-from .. import _torch, checks
-from ..chips import Chip, target_chip
+from .. import checks
+from ..core import _torch
+from ..core.chips import Chip, target_chip
+from ..core.formats import check_format
+from ..core.library import Keys, is_eager
+from ..core.memory import check_apart, check_storage, overlaps_itself
 from ..errors import InvalidArgumentError
-from ..formats import check_format
-from ..library import Keys, is_eager
-from ..memory import check_apart, check_storage, overlaps_itself
 from ..routes.ascend import cann
 from ..routes.choice import launches_aclnn
 

@@ -5,19 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..arguments import shown
+from ..core.arguments import shown
+from ..core.key import KEY_SCHEMA
+from ..core.library import Keys, batch_first, composite, kernel
+from ..core.placement import LAYOUT_SCHEMA, UNSHARDED, Layout
 from ..definition.sampling import top_tickets
 from ..definition.tickets import decide_top
 from ..errors import InvalidArgumentError
-from ..key import KEY_SCHEMA
-from ..layout import LAYOUT_SCHEMA, UNSHARDED, Layout
-from ..library import Keys, batch_first, composite, kernel
 from ..routes.slabs import standard_floats
-from . import multinomial
 from .contract import check_memory
-from .draw import draw_kernel, fill_checked
-from .exponential import IN_PLACE, NAME
-from .logits import sample_logits
+from .draws.exponential import IN_PLACE, NAME
+from .draws.kernel import draw_kernel, fill_checked
+from .sampling import multinomial
+from .sampling.sample import sample_logits
 
 _FILL = f"{KEY_SCHEMA}, float lambd"
 _LOGITS = "Tensor logits, Tensor seeds, Tensor positions, Tensor temperature, Tensor? top_k, Tensor? top_p"

@@ -1,24 +1,23 @@
 """stack."""
 
 import functools
-import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor
 from torch.overrides import has_torch_function
 
-from .. import _torch, checks, sharding
-from ..arguments import as_int, check_tensor, shown
+from .. import checks
+from ..core import _torch, sharding
+from ..core.arguments import as_int, check_tensor, shown
+from ..core.library import LIBRARY, Keys, batch_first, composite, is_eager, is_eager_cpu, kernel, returns_nothing
+from ..core.memory import check_apart
 from ..errors import InvalidArgumentError
-from ..library import LIBRARY, Keys, batch_first, composite, is_eager, is_eager_cpu, kernel, returns_nothing
-from ..memory import check_apart
 from ..routes.ascend import aclnn
 from ..routes.choice import launches_aclnn
 from . import contract
-from .info import OPS, OpInfo
 
 OP = "stack"
 OPERATOR = "aclnnStack"
@@ -243,33 +242,3 @@ def stack(tensors: Iterable[Tensor], dim: SupportsIndex = 0, *, out: Tensor | No
         return _public(tensors, dim)
     check_tensor(OP, "out", out)
     return _public_out(tensors, dim, out=out)
-
-
-def _samples(device: torch.device) -> Iterator[tuple[Any, ...]]:
-    def counting(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        return torch.arange(1, math.prod(shape) + 1).view(shape).to(dtype).to(device)
-
-    yield [counting(2, 3), counting(3, 2).t()], -1
-    yield ([counting(dtype=torch.int64)] * 2,)
-    yield [counting(0, 2), counting(0, 2)], 1
-    yield [counting(4, dtype=torch.int32), counting(4, dtype=torch.float16)], 0
-    yield list(counting(33, 2, dtype=torch.int8).unbind()), 1
-    yield [counting(2, 1, 1, 2, 1, 1, 1, 3)] * 2, 4
-
-
-def _one_by_one(tensors: list[Tensor], dim: int = 0) -> list[Any]:
-    dim %= tensors[0].dim() + 1
-    places = itertools.product(*map(range, _result_shape(tensors, dim)))
-    return [tensors[place[dim]][place[:dim] + place[dim + 1 :]].item() for place in places]
-
-
-OPS.append(
-    OpInfo(
-        stack,
-        _samples,
-        lambda chip: contract.dtypes_on(chip, DTYPES),
-        lambda x: (lambda: stack([x, x]), lambda: torch.stack([x, x])),
-        operator=OPERATOR,
-        expected=_one_by_one,
-    )
-)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..definition.box import Shard
+from ..core.box import Shard
+from ..core.key import Key, RowKeys
 from ..definition.distributions import NOISE, Draw
 from ..definition.sampler_settings import Settings
 from ..definition.sampling import Kept
 from ..definition.tickets import FAULTS_OF_LOGITS, FAULTS_OF_WEIGHTS, decide, decide_top, tokens_of
-from ..key import Key, RowKeys
 from .slabs import fill_by_copies
 
 

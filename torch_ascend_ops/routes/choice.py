@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager
 
 import torch
 
-from ..chips import A2_ARCH, A5_ARCHES
+from ..core.chips import A2_ARCH, A5_ARCHES
+from ..core.overrides import Setting
+from ..core.transfers import CPU, is_npu, refuse_capture
 from ..definition.distributions import UNIFORM
 from ..errors import AscendError, InvalidArgumentError, RouteWarning
-from ..settings import Setting
-from ..transfers import CPU, is_npu, refuse_capture
 from .ascend import cann, torch_ops
 from .ascend.a2 import A2Fill
 from .ascend.a5 import DeviceKeyFill, HostKeyFill

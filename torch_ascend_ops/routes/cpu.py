@@ -5,17 +5,18 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from .. import _cpu, _torch
-from ..arguments import shown
+from .. import _cpu
+from ..core import _torch
+from ..core.arguments import shown
+from ..core.box import Shard
+from ..core.key import Key, RowKeys
+from ..core.memory import check_storage
 from ..definition import fine_noise
-from ..definition.box import Shard
 from ..definition.distributions import DISTRIBUTIONS, NOISE, Draw, Words
 from ..definition.sampler_settings import SETTINGS, Settings
 from ..definition.sampling import Kept
 from ..definition.stream import DTYPES, Piece, pieces
 from ..errors import InvalidArgumentError
-from ..key import Key, RowKeys
-from ..memory import check_storage
 from .base import FILLS, Job, Route
 from .plain import PlainTorch
 from .slabs import standard_floats

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..definition.box import Shard
+from ..core.box import Shard
+from ..core.key import Key, RowKeys
+from ..core.transfers import CPU, refuse_capture
 from ..definition.distributions import UNIT, Draw
 from ..definition.sampler_settings import Settings
 from ..definition.sampling import Kept
 from ..definition.tickets import INVALID_TICKET, tokens_of, top_tokens_of
-from ..key import Key, RowKeys
-from ..transfers import CPU, refuse_capture
 from .base import Chooser, Job, Kind, Route
 from .slabs import fill_by_copies
 

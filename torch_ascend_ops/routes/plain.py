@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..core.box import Box, Shard
+from ..core.key import Key, RowKeys
+from ..core.transfers import upload
 from ..definition import fill, fine_noise, line, philox, replacement, sampling
-from ..definition.box import Box, Shard
 from ..definition.distributions import EXPONENTIAL, Draw, Words
 from ..definition.sampler_settings import Settings
 from ..definition.sampling import Kept
 from ..definition.stream import piece_limit
 from ..definition.tickets import INVALID_TICKET
-from ..key import Key, RowKeys
-from ..transfers import upload
 from .base import Chooser, Job, Kind, Route
 from .slabs import standard_floats
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..definition.box import Box, Shard
+from ..core.box import Box, Shard
+from ..core.key import Key, RowKeys
+from ..core.transfers import CPU
 from ..definition.distributions import DISTRIBUTIONS, RANDINT, UNIFORM, UNIT, Draw, Words
 from ..definition.sampler_settings import Settings
 from ..definition.stream import DTYPES, LANES, ROUND, offset_increment
 from ..definition.tickets import tokens_of, top_tokens_of
 from ..errors import AscendError
-from ..key import Key, RowKeys
-from ..transfers import CPU
 from .base import FILLS, Job, Kind, Route
 
 OP = "proof"

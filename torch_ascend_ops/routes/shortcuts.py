@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _cpu, _torch
+from .. import _cpu
+from ..core import _torch
+from ..core.library import NOT_EAGER
+from ..core.transfers import CPU
 from ..definition.distributions import Distribution, Draw
 from ..errors import InvalidArgumentError
-from ..library import NOT_EAGER
-from ..transfers import CPU
 from .choice import BACKENDS, fixed_backend, is_native
 
 _GETTERS = (

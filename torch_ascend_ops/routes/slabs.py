@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from .. import _cpu
-from ..definition.box import Shard
+from ..core.box import Shard
+from ..core.key import Key
 from ..definition.distributions import UNIT, Draw
 from ..definition.stream import ROUND
-from ..key import Key
 
 SLAB = 4 * ROUND  # elements
 

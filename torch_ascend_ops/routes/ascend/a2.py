@@ -14,11 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...definition.box import Shard
+from ...core.box import Shard
+from ...core.key import Key
 from ...definition.distributions import Draw, exponential_scale
 from ...definition.stream import LANES, piece_limit
 from ...errors import AclnnCallError
-from ...key import Key
 from .a5 import HostKeyFill
 from .fill import WINDOW
 

@@ -2,12 +2,12 @@
 
 from torch import Tensor
 
-from ...arguments import signed
-from ...definition.box import Shard
+from ...core.arguments import signed
+from ...core.box import Shard
+from ...core.key import Key
+from ...core.transfers import int64_on
 from ...definition.distributions import Draw
 from ...definition.stream import DTYPES, piece_limit
-from ...key import Key
-from ...transfers import int64_on
 from . import aclnn
 from .fill import CannFill
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ... import _aclnn
+from ...core.formats import ND
 from ...errors import AclnnCallError
-from ...formats import ND
 from . import cann
 
 # Shape, strides, offset, dtype, format, elements of storage, and the storage's address.

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 
 from ... import _aclnn
-from ...chips import KNOWN_CHIPS, Chip, find_chip
+from ...core.chips import KNOWN_CHIPS, Chip, find_chip
 from ...errors import AscendError, MissingLibraryError, MissingSymbolError, UnsupportedChipError
 from .cann_paths import operator_libraries
 

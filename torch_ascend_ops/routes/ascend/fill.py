@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from ...definition.box import Shard
+from ...core.box import Shard
+from ...core.key import Key
 from ...definition.distributions import EXPONENTIAL, Draw
 from ...definition.stream import ROUND, pieces
-from ...key import Key
 from ..base import FILLS, Job, Route
 
 WINDOW = 16 * ROUND  # the most scratch that a fill uses: 41 MB in float32

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ...core.transfers import CPU, refuse_stale, upload
 from ...definition.sampler_settings import SETTINGS, Settings
 from ...definition.sampling import MASS_BITS, halving_for, lifting_for
-from ...transfers import CPU, refuse_stale, upload
 
 
 class Filters(NamedTuple):

@@ -12,15 +12,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...chips import A2_ARCH
+from ...core.box import Shard
+from ...core.chips import A2_ARCH
+from ...core.key import Key, RowKeys
+from ...core.transfers import CPU
 from ...definition import fine_noise
-from ...definition.box import Shard
 from ...definition.fine_noise import CELL, COARSE_BELOW, GROUP
 from ...definition.sampler_settings import Settings
 from ...definition.sampling import MASS_BITS, Kept
 from ...definition.tickets import INVALID_TICKET, is_large
-from ...key import Key, RowKeys
-from ...transfers import CPU
 from ..base import Job, Kind
 from ..plain import RACES, PlainTorch
 from ..slabs import standard_floats

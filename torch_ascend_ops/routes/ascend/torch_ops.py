@@ -5,8 +5,8 @@ An op that fails in torch_npu's worker thread makes it drop later ones silently,
 
 import torch
 
-from ...chips import A2_ARCH, A5_ARCHES, find_chip
-from ...transfers import CPU, is_npu
+from ...core.chips import A2_ARCH, A5_ARCHES, find_chip
+from ...core.transfers import CPU, is_npu
 from . import aclnn, cann
 
 

@@ -9,12 +9,12 @@ import math
 import torch
 from torch import Tensor
 
-from ...definition.box import Shard
+from ...core.box import Shard
+from ...core.key import Key
+from ...core.transfers import int64_on
 from ...definition.distributions import EXPONENTIAL, UNIT, Draw
 from ...definition.line import values_per_block
 from ...definition.stream import ROUND
-from ...key import Key
-from ...transfers import int64_on
 from ..base import Chooser, Job, Kind, Route
 from ..slabs import slabs
 from . import aclnn

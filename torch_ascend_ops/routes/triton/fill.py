@@ -4,8 +4,8 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from ...arguments import signed
-from ...definition.box import Box, Shard
+from ...core.arguments import signed
+from ...core.box import Box, Shard
 from ...definition.distributions import Draw, exponential_scale
 from ...definition.stream import pieces
 from . import launch

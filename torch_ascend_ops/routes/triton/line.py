@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...arguments import signed
-from ...definition.box import Box, Shard
+from ...core.arguments import signed
+from ...core.box import Box, Shard
 from ...definition.distributions import RANDINT, Draw
 from . import launch
 from .distributions import bernoulli, dropout, normal, randint, trunc_normal, uniform

@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ...core.key import RowKeys
 from ...definition.sampler_settings import Settings
-from ...key import RowKeys
 from . import launch
 from .launch import TILE, kernel, load_tile
 from .plan import BLOCK, EDGE, INTS, JITTER, LAST, MIN_P, REALS, ROW_TOP, SEED, TEMPERATURE, TICKET, plan_for, weigh

@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ...core.key import RowKeys
 from ...definition.sampler_settings import Settings
-from ...key import RowKeys
 from . import launch
 from .cut import cut
 from .launch import kernel, per_row, value_of

@@ -4,8 +4,8 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from ...core.key import RowKeys
 from ...definition.stream import pieces
-from ...key import RowKeys
 from . import launch
 from .launch import TILE, kernel, load_tile
 from .race import (

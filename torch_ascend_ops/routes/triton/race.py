@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ...core.key import RowKeys
 from ...definition import fine_noise
 from ...definition import tickets as definition
-from ...key import RowKeys
 from . import launch
 from .distributions import exponential
 from .launch import TILE, kernel

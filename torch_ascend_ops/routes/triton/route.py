@@ -6,13 +6,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ...definition.box import Shard
+from ...core.box import Shard
+from ...core.key import Key, RowKeys
+from ...core.transfers import upload
 from ...definition.distributions import DROPOUT, Draw, Words
 from ...definition.sampler_settings import Settings
 from ...definition.sampling import Kept
 from ...definition.stream import DTYPES
-from ...key import Key, RowKeys
-from ...transfers import upload
 from ..base import FILLS, Job, Kind, Route
 
 _BACKENDS = {"npu": "ascend", "cuda": "nvidia"}

@@ -1,0 +1,1 @@
+"""What every layer uses: arguments, keys, places in a tensor, and torch itself."""

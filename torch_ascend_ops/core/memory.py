@@ -1,0 +1,107 @@
+"""Where a tensor's elements lie: whether its storage holds them all, and whether they meet each other or others."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..errors import InvalidArgumentError
+
+
+def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """From the first element to just past the last."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
+
+
+def check_storage(op: str, name: str, tensor: Tensor) -> None:
+    """FSDP, for one, frees the storage of tensors that keep their shape."""
+    if count := tensor.numel():
+        span = count if tensor.is_contiguous() else _span(tensor.shape, tensor.stride())
+        needed, held = (tensor.storage_offset() + span) * tensor.itemsize, tensor.untyped_storage().nbytes()
+        if held < needed:
+            raise InvalidArgumentError(
+                op, f"{name} needs {needed} bytes, but its storage has been freed or shrunk to {held}"
+            )
+
+
+def _cells(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """A bit for each place that an element takes."""
+    cells = 1
+    for stride, size in sorted(zip(strides, shape)):
+        done = 1
+        while done < size:
+            more = min(done, size - done)
+            cells |= cells << more * stride
+            done += more
+    return cells
+
+
+def overlaps_itself(tensor: Tensor) -> bool:
+    if tensor.is_contiguous():
+        return False
+    dims = [(stride, size) for size, stride in zip(tensor.shape, tensor.stride()) if size > 1]
+    # A dim that steps over all the others together cannot make elements meet. In most views, each does in turn.
+    while outer := [
+        i for i, (stride, _) in enumerate(dims) if stride > sum((n - 1) * step for step, n in dims[:i] + dims[i + 1 :])
+    ]:
+        del dims[outer[0]]
+    shape, strides = [int(size) for _, size in dims], [int(stride) for stride, _ in dims]
+    count = math.prod(shape)
+    return count > _span(shape, strides) or _cells(shape, strides).bit_count() < count
+
+
+class _Region(NamedTuple):
+    """The bytes of a view. Only a kernel, or an eager call, can know them."""
+
+    address: int
+    shape: Sequence[int]
+    strides: Sequence[int]  # in elements
+    itemsize: int
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "_Region":
+        address = tensor.untyped_storage().data_ptr() + int(tensor.storage_offset()) * tensor.itemsize
+        return cls(address, tensor.shape, tensor.stride(), tensor.itemsize)
+
+    @property
+    def end(self) -> int:
+        return self.address + _span(self.shape, self.strides) * self.itemsize
+
+    def is_near(self, other: "_Region") -> bool:
+        return 0 not in (*self.shape, *other.shape) and other.address < self.end and self.address < other.end
+
+
+def may_meet(first: Tensor, second: Tensor) -> bool:
+    return _Region.of(first).is_near(_Region.of(second))
+
+
+def check_apart(op: str, out: Tensor, inputs: Sequence[Tensor], shape: Sequence[int] | None = None) -> None:
+    """With `shape`, for `out` as it will be once it is resized."""
+    storage = out.untyped_storage()
+    begin, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+    written = _Region.of(out) if shape is None else _Region.of(out)._replace(shape=[math.prod(shape)], strides=[1])
+    near = {}
+    for i, tensor in enumerate(inputs):
+        theirs = tensor.untyped_storage()
+        shares_storage = theirs.data_ptr() < end and begin < theirs.data_ptr() + theirs.nbytes()
+        if shares_storage and written.is_near(region := _Region.of(tensor)):
+            near[i] = region
+    if not near:
+        return
+    # Views can interleave and still not meet, as two columns do. Mark out's cells, and look for them in each input.
+    regions = [written, *near.values()]
+    origin = min(each.address for each in regions)
+    cell = math.gcd(*(each.itemsize for each in regions), *(each.address - origin for each in regions))
+    marks = torch.zeros((max(each.end for each in regions) - origin) // cell, dtype=torch.bool, device="cpu")
+
+    def cells_of(region: _Region) -> Tensor:
+        width = region.itemsize // cell
+        strides = [stride * width for stride in region.strides]
+        return marks.as_strided((*region.shape, width), (*strides, 1), (region.address - origin) // cell)
+
+    cells_of(written).fill_(True)
+    for i, region in near.items():
+        if cells_of(region).any():
+            raise InvalidArgumentError(op, f"out must not overlap an input, but it shares memory with input {i}")

@@ -1,0 +1,1 @@
+"""Other libraries' random numbers, served by the public functions."""

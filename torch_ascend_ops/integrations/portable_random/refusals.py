@@ -1,0 +1,53 @@
+"""Which ops may draw, and the error for those that we do not serve."""
+
+from typing import Any
+
+import torch
+
+from ...core import _torch
+from .call import Call
+
+# In eager mode these call aten's ops.
+_WRAPPERS = ("prims", "inductor_prims")
+# Tagged, though they only choose a kernel or draw nothing.
+_NEVER_DRAW = (
+    "aten::_fused_sdp_choice",
+    "aten::_nested_tensor_softmax_with_shape",
+    "aten::_cudnn_attention_forward_no_dropout_inplace",
+)
+# A fused op draws nothing when one of these arguments has this value.
+_OFF = {"dropout_p": 0, "dropout": 0, "dropout_prob": 0, "prob": 0, "keep_prob": 1, "train": False, "training": False}
+
+
+def is_composite(op: Any) -> bool:
+    """Whether it has only a kernel that runs above autograd."""
+    has_kernel = op.has_kernel_for_dispatch_key
+    return has_kernel("CompositeImplicitAutograd") and not any(map(has_kernel, ("CPU", "PrivateUse1")))
+
+
+def _may_draw(op: Any) -> bool:
+    # torch_npu leaves the tag off some attention ops.
+    takes_chance = any(each.name in ("generator", "keep_prob") for each in _torch.arguments_of(op))
+    if not (torch.Tag.nondeterministic_seeded in op.tags or takes_chance):
+        return False
+    replays = op.namespace in ("aten", "npu") and ("_backward" in op.name() or "_grad" in op.name())
+    is_made_of_others = op.namespace == "aten" and is_composite(op)  # torch_npu has a composite that draws by itself
+    return not (replays or is_made_of_others or op.namespace in _WRAPPERS or op.name() in _NEVER_DRAW)
+
+
+def random_ops() -> list[Any]:
+    """The ops, of any library that is loaded, in whose own kernels a draw may happen."""
+    return list(filter(_may_draw, _torch.all_ops()))
+
+
+def check_draws_nothing(call: Call) -> None:
+    if not any(call.arguments.get(name) == off for name, off in _OFF.items()):
+        call.refuse(
+            "it draws inside its own kernel, so its numbers would depend on the device. Set its dropout to 0, "
+            "use the unfused ops of torch.nn.functional, or call use_portable_random(False) first"
+        )
+
+
+def guarded_composite(op: Any, *args: Any, **kwargs: Any) -> Any:
+    check_draws_nothing(Call.of(op, args, kwargs))
+    return op.decompose(*args, **kwargs)

@@ -1,0 +1,1 @@
+"""Seeded sampling in transformers. It is imported only when one of these runs."""

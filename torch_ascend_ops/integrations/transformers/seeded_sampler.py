@@ -1,0 +1,88 @@
+"""SeededSampler, a logits processor for transformers' `generate`."""
+
+import inspect
+import math
+from collections.abc import Sequence
+from typing import Any, SupportsIndex
+
+import torch
+from torch import Tensor
+
+from ...core.arguments import as_int
+from ...definition.sampler_settings import SETTINGS
+from ...errors import InvalidArgumentError
+from ...ops.sampling.arguments import Floats, Ints, as_seeds, as_setting, checked_tokens
+from ...ops.sampling.sample import sample_from_logits
+
+OP = "SeededSampler"
+
+
+def tokens_or_raise(op: str, scores: Tensor, seeds: Tensor, position: int, settings: Sequence[Any]) -> Tensor:
+    """A bad row raises on every device, at the cost of a sync: `generate` would take -1 for a token."""
+    tokens = sample_from_logits(scores, seeds, position, *settings)
+    return tokens if scores.is_cpu else checked_tokens(op, tokens)
+
+
+class SeededSampler:
+    """Samples each row's next token from that row's seed, and leaves `generate(do_sample=False)` no other choice.
+
+    It keeps no state. The position is the width of `input_ids` less `prompt_length`, the padded prompt's width.
+    `torch_ascend_ops.generate` serves the calls that this refuses.
+    """
+
+    def __init__(
+        self,
+        seeds: Ints,
+        prompt_length: SupportsIndex,
+        temperature: Floats = 1.0,
+        top_k: Ints | None = None,
+        top_p: Floats | None = None,
+        min_p: Floats | None = None,
+    ) -> None:
+        self.seeds = as_seeds(OP, seeds)
+        self.prompt_length = as_int(OP, "prompt_length", prompt_length)
+        if self.prompt_length < 0:
+            raise InvalidArgumentError(OP, f"prompt_length must not be negative, got {self.prompt_length}")
+        # Converted here, so that a bad setting fails now and an iterator serves more than one step.
+        typed = zip(SETTINGS, (temperature, top_k, top_p, min_p))
+        self.settings = [as_setting(OP, setting, value, self.seeds) for setting, value in typed]
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        """Scores of 0 for the sampled token and -inf for the rest. A bad row raises, which costs a device a sync."""
+        if not torch.compiler.is_compiling() and (misuse := self._misuse_by_caller()):
+            raise InvalidArgumentError(OP, f"{misuse}. See torch_ascend_ops.generate")
+        width = input_ids.shape[-1]
+        if width < self.prompt_length:
+            raise InvalidArgumentError(
+                OP, f"prompt_length must be at most the width of input_ids, {width}, got {self.prompt_length}"
+            )
+        tokens = tokens_or_raise(OP, scores, self.seeds, width - self.prompt_length, self.settings)
+        return torch.full_like(scores, -math.inf).scatter_(1, tokens[:, None], 0.0)  # `where` fails on a 310B
+
+    def _misuse_by_caller(self) -> str | None:
+        """transformers tells a processor nothing about the call, so this reads the variables of its `generate`."""
+        frame = inspect.currentframe()
+        while frame := frame and frame.f_back:
+            if frame.f_code.co_name == "generate" and frame.f_globals["__name__"] == "transformers.generation.utils":
+                call = frame.f_locals
+                processors = list(call.get("prepared_logits_processor", ()))
+                if self in processors and not call["generation_config"].is_assistant:
+                    later = processors[processors.index(self) + 1 :]
+                    return self._misuse(call["generation_config"], call["input_ids_length"], later)
+        return None
+
+    def _misuse(self, config: Any, prompt_length: int, later: list[Any]) -> str | None:
+        ignored = [name for each in later if (name := type(each).__name__) != "LogitNormalization"]
+        if config.num_beams not in (None, 1):
+            return f"num_beams must be 1, since a beam search does not sample, got {config.num_beams}"
+        if config.do_sample:
+            return "do_sample must be False, or generate's own sampling settings would be ignored"
+        if ignored:
+            return f"it must be the last logits processor, or {', '.join(ignored)} would be ignored"
+        if config.output_scores and config.return_dict_in_generate:
+            return "output_scores must be False, since every token would have the log-probability 0"
+        if prompt_length != self.prompt_length:
+            return (
+                f"prompt_length must be the width of the decoder's first ids, {prompt_length}, got {self.prompt_length}"
+            )
+        return None

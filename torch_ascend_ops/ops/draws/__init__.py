@@ -1,0 +1,1 @@
+"""The ops that draw numbers from a seed."""

@@ -1,0 +1,127 @@
+"""fold_in: new seeds from a seed and some identifiers."""
+
+import hashlib
+from typing import Any, SupportsIndex, overload
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from ... import checks
+from ...core import _torch, sharding
+from ...core.arguments import IntOrTensor, as_bits, as_int64_tensor, as_traced, is_many, is_symbolic, shown, signed
+from ...core.int64_tensor import int64_tensor
+from ...core.library import LIBRARY, Keys, batch_first, composite, kernel
+from ...core.transfers import upload
+from ...definition.philox import fold_int
+from ...errors import InvalidArgumentError
+from ...routes.base import Job, Kind
+from ...routes.choice import route_for
+from ...routes.shortcuts import try_fold_in
+from ..contract import check_memory
+
+OP = "fold_in"
+_JOB = Job(Kind.FOLD_IN)
+
+
+def _device_of(seeds: Tensor, ids: Tensor) -> torch.device:
+    return ids.device if seeds.is_cpu else seeds.device
+
+
+def _check(seeds: Tensor, ids: Tensor) -> None:
+    for name, tensor in (("seed", seeds), ("each id", ids)):
+        if tensor.dtype != torch.int64 or tensor.layout is not torch.strided:
+            raise InvalidArgumentError(OP, f"in a graph, {name} must be a dense int64 tensor, got {shown(tensor)}")
+    checks.broadcast_shape(seeds, ids, op=OP)
+    if not (seeds.is_cpu or ids.is_cpu or seeds.device == ids.device):
+        raise InvalidArgumentError(
+            OP, f"tensors must be on the CPU or on one device, got {seeds.device} and {ids.device}"
+        )
+
+
+def _folded_like(seeds: Tensor, ids: Tensor) -> Tensor:
+    return seeds.new_empty(torch.broadcast_shapes(seeds.shape, ids.shape), device=_device_of(seeds, ids))
+
+
+# A kernel, because inductor's C++ may assume that the products do not overflow.
+@kernel("_fold_seeds(Tensor seeds, Tensor ids) -> Tensor", _folded_like)
+def _fold_tensors(seeds: Tensor, ids: Tensor) -> Tensor:
+    _check(seeds, ids)
+    check_memory(OP, "seed", seeds)
+    check_memory(OP, "an id", ids)
+    device = _device_of(seeds, ids)
+    seeds, ids = torch.broadcast_tensors(upload(OP, "seed", seeds, device), upload(OP, "an id", ids, device))
+    return route_for(OP, _JOB, device).fold_in(seeds, ids) if seeds.numel() else _folded_like(seeds, ids)
+
+
+@_fold_tensors.vmap
+def _fold_batched(info: Any, in_dims: tuple[int | None, ...], *operands: Tensor) -> tuple[Tensor, int]:
+    batched = [batch_first(each, dim, info.batch_size) for each, dim in zip(operands, in_dims)]
+    rank = max(each.dim() for each in batched)
+    return _fold_tensors.op(*(each[(slice(None), *[None] * (rank - each.dim()))] for each in batched)), 0
+
+
+@composite("_fold_in(Tensor seeds, Tensor ids) -> Tensor")
+def _fold_in(keys: Keys, seeds: Tensor, ids: Tensor) -> Tensor:
+    _check(seeds, ids)
+    return _fold_tensors(keys, sharding.whole_of(seeds), sharding.whole_of(ids))
+
+
+# `item` in compiled code, where torch's own would break the graph.
+LIBRARY.define("_int_of(Tensor value) -> SymInt", tags=(torch.Tag.pt2_compliant_tag,))
+LIBRARY.impl("_int_of", Tensor.item, "CompositeExplicitAutograd")
+torch.library.register_fake("ascend::_int_of", _torch.unknown_int, lib=LIBRARY)
+
+
+def _fold_ints(seed: int, identifier: int) -> int:
+    if is_symbolic(seed) or is_symbolic(identifier):  # ten rounds of symbolic arithmetic would swamp the compiler
+        return torch.ops.ascend._int_of(_fold_in(int64_tensor([seed]), int64_tensor([identifier])))
+    return signed(fold_int(seed, identifier))
+
+
+@_torch.constant_when_compiled
+def _digest(text: str) -> str:
+    """As digits, because torch.compile takes only some types of constant."""
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return str(int.from_bytes(digest, "little"))
+
+
+def _as_number(name: str, value: Any) -> int:
+    return as_bits(OP, name, int(_digest(value)) if isinstance(value, str) and name != "seed" else value)
+
+
+def _as_operand(name: str, value: Any) -> int | Tensor:
+    value = as_traced(value)
+    if isinstance(value, Tensor):
+        return as_int64_tensor(OP, name, value)
+    if is_many(value):
+        return int64_tensor([_as_number(name, each) for each in value])
+    return _as_number(name, value)
+
+
+@overload
+def fold_in(seed: Tensor, *ids: IntOrTensor | str) -> Tensor: ...  # type: ignore[overload-overlap]
+@overload
+def fold_in(seed: SupportsIndex, *ids: int | str) -> int: ...
+@overload
+def fold_in(seed: SupportsIndex, *ids: IntOrTensor | str) -> Any: ...
+def fold_in(seed: IntOrTensor, *ids: IntOrTensor | str) -> int | Tensor:
+    """A seed whose stream is independent of `seed`'s, and of that of any other sequence of `ids`.
+
+    An id may be a str. Ints and strs give an int from 0 to 2**64 - 1. Tensors and lists broadcast, and give
+    an int64 tensor.
+    """
+    if not is_dynamo_compiling() and (folded := try_fold_in(seed, ids)) is not None:
+        return folded
+    result = _as_operand("seed", seed)
+    for each in ids:
+        identifier = _as_operand("each id", each)
+        if isinstance(result, Tensor):
+            if not isinstance(identifier, Tensor):
+                identifier = int64_tensor([identifier], result.device)[0]
+            result = _fold_in(result, identifier)
+        elif isinstance(identifier, Tensor):
+            result = _fold_in(int64_tensor([result], identifier.device)[0], identifier)
+        else:
+            result = _fold_ints(result, identifier)
+    return result if isinstance(result, Tensor) else result % 2**64

@@ -1,0 +1,53 @@
+"""stateless_randperm: the order of `n` random integers."""
+
+from typing import Any, SupportsIndex
+
+import torch
+from torch import Tensor
+
+from ... import checks
+from ...core.arguments import INT64_MAX, IntOrTensor, as_int
+from ...core.library import Keys, composite, kernel
+from ...definition.distributions import INTEGER_DTYPES
+from ...errors import InvalidArgumentError
+from ...routes.base import Job, Kind
+from ...routes.choice import route_for
+from ..contract import check_memory, check_operand
+from . import kernel as draw
+from .arguments import as_key, device_of
+
+OP = "stateless_randperm"
+_JOB = Job(Kind.ORDER)
+
+
+@kernel("_order(Tensor values) -> Tensor", lambda values: values.new_empty(values.shape))
+def _order(values: Tensor) -> Tensor:
+    check_operand(OP, "values", values, [torch.int64])
+    check_memory(OP, "values", values)
+    return route_for(OP, _JOB, values.device).order(values).contiguous() if values.numel() else values.clone()
+
+
+_order.vmap(lambda info, in_dims, values: (_order.op(values.movedim(in_dims[0], 0)), 0))
+
+
+def stateless_randperm(
+    n: SupportsIndex,
+    seed: IntOrTensor,
+    *,
+    dtype: torch.dtype = torch.int64,
+    device: torch.device | str | int | None = None,
+) -> Tensor:
+    """The integers from 0 to `n - 1`, in an order that depends only on `n` and `seed`."""
+    count, key = as_int(OP, "n", n), as_key(OP, seed, 0, ())
+    checks.check_dtype(dtype, INTEGER_DTYPES, op=OP, name="the result")
+    if count < 0 or (dtype != torch.int64 and count - 1 > torch.iinfo(dtype).max):
+        raise InvalidArgumentError(OP, f"n must be from 0 to {torch.iinfo(dtype).max + 1} for {dtype}, got {count}")
+    values = draw.new_result(
+        OP, "randint", [count], torch.int64, device_of(seed) if device is None else device, key.seed_tensor
+    )
+    return _order.op(draw.fill(values, None, *draw.source_of("randint", [], [0, INT64_MAX], key), [], [])).to(dtype)
+
+
+@composite(f"{OP}(SymInt n, Tensor seed, *, ScalarType? dtype=None, Device? device=None) -> Tensor")
+def _public(keys: Keys, n: int, seed: Tensor, *, dtype: torch.dtype | None = None, device: Any = None) -> Tensor:
+    return stateless_randperm(n, seed, dtype=dtype or torch.int64, device=device)
