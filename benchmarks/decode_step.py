@@ -17,8 +17,8 @@ from fake_world import shard_of
 from timing import table
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.routes.base import Job, Kind
 from torch_ascend_ops.routes.choice import route_for
+from torch_ascend_ops.routes.jobs import Job, Kind
 
 DEVICE = torch.device("npu", 0)
 FILLS = ("aclnnStatelessExponentialTensor", "aclnnSimThreadExponential")

@@ -21,7 +21,7 @@ def test_no_other_module_has_one():
     private = re.compile(
         r"\btorch(?:\.(?!ops\.)\w+)*\._(?!_)\w|from torch\S* import .*\b_\w|\._(?:base|cdata|local_tensor)\b"
     )
-    package = Path(ao.__file__).parent
+    package = Path(_cpu.__file__).parent
     assert [path.name for path in package.rglob("*.py") if private.search(path.read_text())] == ["_torch.py"]
 
 

@@ -18,8 +18,9 @@ from torch_ascend_ops.core.key import Key
 from torch_ascend_ops.definition import fill as in_torch
 from torch_ascend_ops.definition import philox, stream
 from torch_ascend_ops.definition.distributions import NOISE
-from torch_ascend_ops.routes import base, slabs
+from torch_ascend_ops.routes import slabs
 from torch_ascend_ops.routes.choice import route_for
+from torch_ascend_ops.routes.jobs import Job
 
 SMALL = [case for case in VECTORS["exponential"] if "sha256" in case]
 LARGE = [case for case in VECTORS["exponential"] if "sha256" not in case]
@@ -36,7 +37,7 @@ RANDOM123 = [
 
 def fill(x, seed, offset, shard):
     key = Key.of_ints("test", seed, offset)
-    route_for("test", base.Job.of_fill(NOISE, key, shard), x.device).fill(x, NOISE, key, shard)
+    route_for("test", Job.of_fill(x, NOISE, key, shard), x.device).fill(x, NOISE, key, shard)
 
 
 def draw(case):

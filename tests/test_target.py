@@ -76,7 +76,7 @@ def test_a_target_set_inside_compiled_code_is_not_traced_away():
 def test_the_environment_sets_the_defaults():
     program = """
 try:
-    from torch_ascend_ops import chips, routes
+    from torch_ascend_ops import routes; from torch_ascend_ops.core import chips
     print(chips.target_chip().family, routes.choice.backend())
 except RuntimeError as error:
     print(error)

@@ -11,8 +11,8 @@ from torch_ascend_ops.core.box import Box, Shard
 from torch_ascend_ops.core.key import Key
 from torch_ascend_ops.definition.distributions import NOISE
 from torch_ascend_ops.definition.sampler_settings import Settings
-from torch_ascend_ops.routes.base import Job, Kind
 from torch_ascend_ops.routes.choice import route_for
+from torch_ascend_ops.routes.jobs import Job, Kind
 
 VOCABULARY = 151_936
 
@@ -61,7 +61,7 @@ def test_a_shard():
     shard = Shard(Box.within((50, 9000), (0, 4000), (50, 100)), 50 * 9000)
 
     def fill(seed):
-        out, key = torch.empty(50, 100, device=seed.device), Key("test", seed, 0, None, 0).seen(seed.device)
+        out, key = torch.empty(50, 100, device=seed.device), Key("test", seed, 0, None, 0).read_host_values(seed.device)
         route_for("test", Job(Kind.FILL_SHARD, "exponential"), seed.device).fill(out, NOISE, key, shard)
         return out
 

@@ -19,8 +19,8 @@ from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, EXPONENTIAL
 from torch_ascend_ops.definition.sampler_settings import Settings
 from torch_ascend_ops.definition.stream import offset_increment
 from torch_ascend_ops.definition.tickets import INVALID_TICKET, NO_TICKET, tokens_of
-from torch_ascend_ops.routes.base import FILLS, Job, Kind
 from torch_ascend_ops.routes.choice import NATIVE_CPU, PLAIN_TORCH
+from torch_ascend_ops.routes.jobs import FILLS, Job, Kind
 from torch_ascend_ops.routes.proof import SMALLEST_SEED, SMALLEST_TOKEN, fault_of, ulps_apart
 from torch_ascend_ops.routes.triton.fill import fill
 from torch_ascend_ops.routes.triton.route import Triton

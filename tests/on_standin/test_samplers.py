@@ -22,8 +22,8 @@ from torch_ascend_ops.doctor.cases import rows as samples
 from torch_ascend_ops.routes.ascend import sampler
 from torch_ascend_ops.routes.ascend.filters import filters_of
 from torch_ascend_ops.routes.ascend.weights import kept_weights
-from torch_ascend_ops.routes.base import Job, Kind
 from torch_ascend_ops.routes.choice import route_for
+from torch_ascend_ops.routes.jobs import Job, Kind
 
 pytestmark = pytest.mark.usefixtures("proved")
 

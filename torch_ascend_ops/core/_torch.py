@@ -16,7 +16,7 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.autograd import forward_ad
 
-Keys = Any  # a DispatchKeySet
+DispatchKeys = Any  # a DispatchKeySet
 
 NAMES: list[str] = []
 
@@ -37,7 +37,7 @@ def _needed(path: str) -> Any:
 
 
 _key, _key_set = _find("_C.DispatchKey"), _find("_C.DispatchKeySet")
-key_bits: Callable[[Keys], int] = _find("_C.DispatchKeySet.raw_repr") or (lambda keys: -1)
+key_bits: Callable[[DispatchKeys], int] = _find("_C.DispatchKeySet.raw_repr") or (lambda keys: -1)
 
 
 def all_key_bits_but(*names: str) -> int:
@@ -181,11 +181,11 @@ def arguments_of(op: Any) -> list[torch.Argument]:
     return op._schema.arguments
 
 
-def keys_after(keys: Keys, name: str) -> Keys:
+def keys_after(keys: DispatchKeys, name: str) -> DispatchKeys:
     return keys & _all_keys_after(getattr(_key, name))
 
 
-def cpu_keys() -> Keys:
+def cpu_keys() -> DispatchKeys:
     """With these, `redispatch` goes straight to an op's CPU kernel."""
     return _key_set(_key.CPU)
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from ..errors import InvalidArgumentError
-from .overrides import Setting
+from .overrides import Override
 
 A2_ARCH = "DAV_2201"
 A5_ARCHES = ("DAV_3510", "DAV_9201")
@@ -53,7 +53,7 @@ def _parse_target(source: str, name: str) -> Chip:
     return chip
 
 
-_target = Setting("TORCH_ASCEND_OPS_TARGET", "950", _parse_target)
+_target = Override("TORCH_ASCEND_OPS_TARGET", "950", _parse_target)
 target_chip = _target.get
 
 

@@ -88,7 +88,7 @@ class Key(NamedTuple):
     def check_total(self) -> None:
         _check_total(self.op, self.offset)
 
-    def seen(self, device: torch.device) -> "Key":
+    def read_host_values(self, device: torch.device) -> "Key":
         """For a kernel, after `check`: reads and checks all that the host can see.
 
         The tensors that remain are on `device`, but for a seed for each row, which may be on the CPU.
@@ -102,14 +102,14 @@ class Key(NamedTuple):
             _check_multiple(key.op, "beside an offset tensor on a device, offset", key.offset)
         return key
 
-    def on_host(self, device: torch.device) -> "Key":
+    def move_to_host(self, device: torch.device) -> "Key":
         """A key that was `seen`, with nothing left on the device. This syncs if something was."""
         key = self._reading(device, {name: tensor for name, tensor in self.tensors.items() if not tensor.is_cpu})
         if self.offset_tensor is not None:
             key.check_total()
         return key
 
-    def advanced(self, extra: int) -> "Key":
+    def advance(self, extra: int) -> "Key":
         return self._replace(offset=self.offset + extra) if extra else self
 
     def rows(self, chosen: slice) -> "Key":
@@ -167,14 +167,14 @@ class RowKeys(NamedTuple):
     def good_rows(self) -> Tensor:
         return (self.positions >= 0) & (self.positions <= self.last_position)
 
-    def on_device(self, device: torch.device) -> "RowKeys":
+    def move_to_device(self, device: torch.device) -> "RowKeys":
         seeds, positions = (
             upload(self.op, "seeds", self.seeds, device),
             upload(self.op, "positions", self.positions, device),
         )
         return self._replace(seeds=seeds, positions=positions)
 
-    def on_host(self, device: torch.device) -> "RowKeys":
+    def move_to_host(self, device: torch.device) -> "RowKeys":
         """This syncs once if either is on the device."""
         both = _read_back(self.op, device, seeds=self.seeds, positions=self.positions)
         seeds, positions = torch.tensor(both, dtype=torch.int64, device="cpu")

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from . import _torch
-from ._torch import Keys, key_bits
+from ._torch import DispatchKeys, key_bits
 
-__all__ = ["Keys"]
+__all__ = ["DispatchKeys"]
 
 LIBRARY = torch.library.Library("ascend", "FRAGMENT")
 
@@ -23,12 +23,12 @@ NOT_EAGER = _torch.all_key_bits_but(*_CPU_KEYS, "PrivateUse1", "AutogradPrivateU
 Function = Callable[..., Any]
 
 
-def is_eager(keys: Keys) -> bool:
+def is_eager(keys: DispatchKeys) -> bool:
     """Whether a call is on ordinary CPU or NPU tensors, with no tracer, transform or subclass to see it."""
     return not key_bits(keys) & NOT_EAGER
 
 
-def is_eager_cpu(keys: Keys) -> bool:
+def is_eager_cpu(keys: DispatchKeys) -> bool:
     return not key_bits(keys) & NOT_EAGER_CPU
 
 
@@ -72,7 +72,7 @@ class Kernel:
         if fake is returns_nothing:
             _torch.always_recompute(self.op)
 
-    def __call__(self, keys: Keys, *arguments: Any) -> Any:
+    def __call__(self, keys: DispatchKeys, *arguments: Any) -> Any:
         """Skips a second trip through the dispatcher when nothing is watching."""
         return (self.function if is_eager(keys) else self.op)(*arguments)
 

@@ -14,7 +14,7 @@ from . import _torch
 Value = TypeVar("Value")
 
 
-class Setting(Generic[Value]):
+class Override(Generic[Value]):
     def __init__(self, variable: str, default: str, parse: Callable[[str, str], Value]) -> None:
         """`parse(source, text)` gives the value, or raises an error that names `source`."""
         self._variable, self._parse = variable, parse

@@ -11,9 +11,9 @@ from torch import Tensor
 from ..errors import InvalidArgumentError
 from .box import Box, Shard
 
-LAYOUT_SCHEMA = "SymInt[] whole, int[] shard_dims, int[] mesh_shape, int[] ranks"
+MESH_SCHEMA = "SymInt[] whole, int[] shard_dims, int[] mesh_shape, int[] ranks"
 # The same, for ops that also take strided shards and blocks.
-PLACE_SCHEMA = f"{LAYOUT_SCHEMA}, int[] split_factors, SymInt[] start"
+PLACEMENT_SCHEMA = f"{MESH_SCHEMA}, int[] split_factors, SymInt[] start"
 MAX_WHOLE = 2**62
 
 Runs = list[range]  # indices along one dim, in the order in which they are held
@@ -33,8 +33,8 @@ class Block(NamedTuple):
     starts: Sequence[int]
 
 
-class Layout(NamedTuple):
-    """In the terms of PLACE_SCHEMA.
+class Placement(NamedTuple):
+    """In the terms of PLACEMENT_SCHEMA.
 
     It is the same on every rank, and a kernel finds its own place when it runs. Ranks share the compile
     cache, whose key leaves out the rank, so a place written into the graph would be reused by the others.
@@ -117,4 +117,4 @@ class Layout(NamedTuple):
         return Shard(Box.within(whole, block.starts[first_dim:], shape), math.prod(whole))
 
 
-UNSHARDED = Layout()
+UNSHARDED = Placement()

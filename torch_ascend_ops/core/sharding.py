@@ -11,12 +11,12 @@ from torch import Tensor
 
 from ..errors import InvalidArgumentError
 from . import _torch
-from .placement import Layout
+from .placement import Placement
 
 _MODULE = "torch.distributed.tensor"
 
 DTensor = Any
-Placement = Any
+MeshPlacement = Any
 
 
 def _api() -> Any:
@@ -27,16 +27,16 @@ def is_dtensor(value: object) -> bool:
     return type(value) is not Tensor and _MODULE in sys.modules and isinstance(value, _api().DTensor)
 
 
-def shard_dim(placement: Placement) -> int | None:
+def shard_dim(placement: MeshPlacement) -> int | None:
     """None for anything but a plain `Shard`: its subclasses lay their elements out differently."""
     return placement.dim if type(placement) is _api().Shard else None
 
 
-def sharded(dim: int | None) -> Placement:
+def sharded(dim: int | None) -> MeshPlacement:
     return _api().Replicate() if dim is None else _api().Shard(dim)
 
 
-def pending_max() -> Placement:
+def pending_max() -> MeshPlacement:
     return _api().Partial("max")
 
 
@@ -49,7 +49,7 @@ def _ranks_of(mesh: Any) -> list[int]:
     return _mesh_ranks[mesh]
 
 
-def layout_of(op: str, name: str, tensor: DTensor, strided: bool = False) -> Layout:
+def placement_of(op: str, name: str, tensor: DTensor, strided: bool = False) -> Placement:
     """`strided` allows the strided shards of FSDP over tensor parallelism too."""
     factors = [_torch.split_factor(placement) if strided else None for placement in tensor.placements]
     dims = [shard_dim(each) if factor is None else each.dim for each, factor in zip(tensor.placements, factors)]
@@ -60,7 +60,7 @@ def layout_of(op: str, name: str, tensor: DTensor, strided: bool = False) -> Lay
             f"Pass the new tensor that {name}.redistribute(...) returns",
         )
     shard_dims, mesh = [-1 if dim is None else dim % tensor.dim() for dim in dims], tensor.device_mesh
-    return Layout(tensor.shape, shard_dims, mesh.shape, _ranks_of(mesh), [factor or 1 for factor in factors])
+    return Placement(tensor.shape, shard_dims, mesh.shape, _ranks_of(mesh), [factor or 1 for factor in factors])
 
 
 def local_like(tensor: Tensor, like: DTensor) -> Tensor:
@@ -83,7 +83,7 @@ def whole_of(tensor: Any) -> Any:
     return tensor.to_local() if all(each.is_replicate() for each in tensor.placements) else tensor.full_tensor()
 
 
-def assemble(local: Tensor, like: DTensor, placements: Sequence[Placement], shape: Sequence[int]) -> DTensor:
+def assemble(local: Tensor, like: DTensor, placements: Sequence[MeshPlacement], shape: Sequence[int]) -> DTensor:
     """A contiguous DTensor on the mesh of `like`, with any pending reduction carried out."""
     strides = tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
     tensor = _api().DTensor.from_local(local, like.device_mesh, placements, shape=torch.Size(shape), stride=strides)
@@ -100,7 +100,7 @@ def settle(tensors: Sequence[DTensor], whole_dims: Collection[int] = ()) -> list
 
 
 def copy_into(op: str, out: DTensor, result: DTensor) -> DTensor:
-    layout_of(op, "out", out)
+    placement_of(op, "out", out)
     return out.copy_(result.redistribute(placements=out.placements))
 
 

@@ -13,8 +13,8 @@ from .. import __version__, _cpu
 from ..core.chips import target_chip
 from ..errors import RouteWarning
 from ..routes.ascend import cann
-from ..routes.base import Job
 from ..routes.choice import backend, candidates, proved_fault, route_for
+from ..routes.jobs import Job
 from .cases import CASES, TIMED_SHAPE
 from .checks import OP, Report, check
 from .timing import measure

@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import checks
 from ..core import sharding
 from ..core.arguments import as_ints, check_tensor, shown
-from ..core.library import Keys, composite, kernel, returns_nothing
+from ..core.library import DispatchKeys, composite, kernel, returns_nothing
 from ..core.memory import check_apart
 from ..errors import InvalidArgumentError
 from ..routes.ascend import aclnn
@@ -104,7 +104,7 @@ def _any_sharded(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
 
 
 @composite("any(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor")
-def _public(keys: Keys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False) -> Tensor:
+def _public(keys: DispatchKeys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False) -> Tensor:
     dims = _check(x, dim)
     if sharding.is_dtensor(x):
         return _any_sharded(x, dims, keepdim)
@@ -112,7 +112,9 @@ def _public(keys: Keys, x: Tensor, dim: list[int] | None = None, keepdim: bool =
 
 
 @composite("any.out(Tensor self, int[1]? dim=None, bool keepdim=False, *, Tensor(a!) out) -> Tensor(a!)")
-def _public_out(keys: Keys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False, *, out: Tensor) -> Tensor:
+def _public_out(
+    keys: DispatchKeys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False, *, out: Tensor
+) -> Tensor:
     dims = _check(x, dim)
     sharding.check_one_mesh(OP, "self and out", [x, out])
     _check_out(x, dims, keepdim, out, may_resize=not sharding.is_dtensor(out))

@@ -9,7 +9,7 @@ from .. import checks
 from ..core import _torch
 from ..core.chips import Chip, target_chip
 from ..core.formats import check_format
-from ..core.library import Keys, is_eager
+from ..core.library import DispatchKeys, is_eager
 from ..core.memory import check_apart, check_storage, overlaps_itself
 from ..errors import InvalidArgumentError
 from ..routes.ascend import cann
@@ -76,7 +76,12 @@ def check_out(op: str, out: Tensor, shape: Sequence[int], device: torch.device, 
 
 
 def write_out(
-    op: str, keys: Keys, out: Tensor, shape: Sequence[int], inputs: Sequence[Tensor], write: Callable[[Tensor], None]
+    op: str,
+    keys: DispatchKeys,
+    out: Tensor,
+    shape: Sequence[int],
+    inputs: Sequence[Tensor],
+    write: Callable[[Tensor], None],
 ) -> Tensor:
     """Has `write` fill `out`, after `check_out`. It is resized only once nothing can be refused any more."""
     resizes = list(out.shape) != list(shape)

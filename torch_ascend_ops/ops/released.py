@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ..core.arguments import shown
 from ..core.key import KEY_SCHEMA
-from ..core.library import Keys, batch_first, composite, kernel
-from ..core.placement import LAYOUT_SCHEMA, UNSHARDED, Layout
+from ..core.library import DispatchKeys, batch_first, composite, kernel
+from ..core.placement import MESH_SCHEMA, UNSHARDED, Placement
 from ..definition.sampling import top_tickets
 from ..definition.tickets import decide_top
 from ..errors import InvalidArgumentError
@@ -28,21 +28,23 @@ def _source(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 @composite(f"_exponential_(Tensor(a!) self, {_FILL}) -> Tensor(a!)")
-def _exponential_(keys: Keys, x: Tensor, *arguments: Any) -> Tensor:
+def _exponential_(keys: DispatchKeys, x: Tensor, *arguments: Any) -> Tensor:
     return fill_checked(keys, x, *_source(arguments))
 
 
 @composite(f"_fill_exponential(Tensor(a!) x, {_FILL}) -> ()")
-def _fill_exponential(keys: Keys, x: Tensor, *arguments: Any) -> None:
+def _fill_exponential(keys: DispatchKeys, x: Tensor, *arguments: Any) -> None:
     draw_kernel.op(x, *_source(arguments), *UNSHARDED)
 
 
-@composite(f"_fill_shard(Tensor(a!) x, {_FILL}, {LAYOUT_SCHEMA}) -> ()")
-def _fill_shard(keys: Keys, x: Tensor, *arguments: Any) -> None:
-    draw_kernel.op(x, *_source(arguments), *Layout(*arguments[5:]))
+@composite(f"_fill_shard(Tensor(a!) x, {_FILL}, {MESH_SCHEMA}) -> ()")
+def _fill_shard(keys: DispatchKeys, x: Tensor, *arguments: Any) -> None:
+    draw_kernel.op(x, *_source(arguments), *Placement(*arguments[5:]))
 
 
-def _from_logits(keys: Keys, logits: Tensor, seeds: Tensor, positions: Tensor, *tensors: Tensor | None) -> Tensor:
+def _from_logits(
+    keys: DispatchKeys, logits: Tensor, seeds: Tensor, positions: Tensor, *tensors: Tensor | None
+) -> Tensor:
     return sample_logits(logits, seeds, positions, [1.0, 0.0, 1.0], list(tensors))
 
 

@@ -12,7 +12,16 @@ from torch.overrides import has_torch_function
 from .. import checks
 from ..core import _torch, sharding
 from ..core.arguments import as_int, check_tensor, shown
-from ..core.library import LIBRARY, Keys, batch_first, composite, is_eager, is_eager_cpu, kernel, returns_nothing
+from ..core.library import (
+    LIBRARY,
+    DispatchKeys,
+    batch_first,
+    composite,
+    is_eager,
+    is_eager_cpu,
+    kernel,
+    returns_nothing,
+)
 from ..core.memory import check_apart
 from ..errors import InvalidArgumentError
 from ..routes.ascend import aclnn
@@ -196,7 +205,7 @@ def _stack_sharded(tensors: Sequence[Tensor], dim: int, dtype: torch.dtype | Non
 
 
 @composite("stack(Tensor[] tensors, int dim=0) -> Tensor")
-def _public(keys: Keys, tensors: list[Tensor], dim: int = 0) -> Tensor:
+def _public(keys: DispatchKeys, tensors: list[Tensor], dim: int = 0) -> Tensor:
     if tensors and is_eager_cpu(keys) and (result := _stack_quickly(tensors, dim)) is not None:
         return result
     dim, _ = _check(tensors, dim)
@@ -210,7 +219,7 @@ def _public(keys: Keys, tensors: list[Tensor], dim: int = 0) -> Tensor:
 
 
 @composite("stack.out(Tensor[] tensors, int dim=0, *, Tensor(a!) out) -> Tensor(a!)")
-def _public_out(keys: Keys, tensors: list[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
+def _public_out(keys: DispatchKeys, tensors: list[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
     dim, dtype = _check(tensors, dim)
     contract.check_no_derivatives(OP, [*tensors, out])
     if not is_eager(keys):

@@ -1,8 +1,6 @@
-"""What a route is, and the jobs that one may serve."""
+"""What a route is."""
 
 from collections.abc import Callable, Sequence
-from enum import Enum
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,43 +11,8 @@ from ..definition.distributions import NOISE, Draw
 from ..definition.sampler_settings import Settings
 from ..definition.sampling import Kept
 from ..definition.tickets import FAULTS_OF_LOGITS, FAULTS_OF_WEIGHTS, decide, decide_top, tokens_of
+from .jobs import Job
 from .slabs import fill_by_copies
-
-
-class Kind(str, Enum):
-    FILL = "fill"
-    FILL_WITH_DEVICE_KEY = "fill with a seed or offset on the device"
-    FILL_SHARD = "fill of a shard"
-    FILL_ROWS = "fill with a seed for each row"
-    FOLD_IN = "fold_in"
-    PROBS = "sample_from_probs"
-    LOGITS = "sample_from_logits"
-    KEPT = "filter_logits and token_logprobs"
-    TOP_TOKENS = "multinomial"
-    WITH_REPLACEMENT = "multinomial with replacement"
-    ORDER = "stateless_randperm's sort"
-    FINE_NOISE = "gumbel_softmax"
-
-
-FILLS = (Kind.FILL, Kind.FILL_WITH_DEVICE_KEY, Kind.FILL_SHARD, Kind.FILL_ROWS)
-
-
-class Job(NamedTuple):
-    """All that a route is chosen by, beside the device. No size is here, so the choice cannot depend on the batch."""
-
-    kind: Kind
-    distribution: str = ""  # of a fill
-
-    @classmethod
-    def of_fill(cls, draw: Draw, key: Key, shard: Shard | None) -> "Job":
-        if key.is_per_row:
-            return cls(Kind.FILL_ROWS, draw.distribution.name)
-        on_host = key.seed_tensor is None and key.offset_tensor is None
-        kind = Kind.FILL_SHARD if shard else Kind.FILL if on_host else Kind.FILL_WITH_DEVICE_KEY
-        return cls(kind, draw.distribution.name)
-
-    def __str__(self) -> str:
-        return f"{self.distribution} {self.kind.value}".strip()
 
 
 class Route:
@@ -78,7 +41,7 @@ class Route:
         With a seed for each row, `shard` names the part of one row.
         """
         if not self.takes_device_keys:
-            key = key.on_host(out.device)
+            key = key.move_to_host(out.device)
         if out.numel() == 0:
             return
         if out.is_contiguous() and (draw.operand is None or self.fuses(draw, draw.operand)):

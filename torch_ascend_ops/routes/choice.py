@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 import torch
 
 from ..core.chips import A2_ARCH, A5_ARCHES
-from ..core.overrides import Setting
+from ..core.overrides import Override
 from ..core.transfers import CPU, is_npu, refuse_capture
 from ..definition.distributions import UNIFORM
 from ..errors import AscendError, InvalidArgumentError, RouteWarning
@@ -18,9 +18,10 @@ from .ascend.a2 import A2Fill
 from .ascend.a5 import DeviceKeyFill, HostKeyFill
 from .ascend.sampler import NpuSampler
 from .ascend.uniform import CannUniform
-from .base import Job, Kind, Route
+from .base import Route
 from .cpu import NativeCpu
 from .host import Host
+from .jobs import Job, Kind
 from .plain import PlainTorch
 from .proof import fault_of
 from .triton.route import Triton, is_installed_for
@@ -36,7 +37,7 @@ def _parse_backend(source: str, name: str) -> str | Route:
 
 
 # `doctor` also sets it to a route, which then comes first wherever it serves.
-_backend = Setting("TORCH_ASCEND_OPS_BACKEND", "native", _parse_backend)
+_backend = Override("TORCH_ASCEND_OPS_BACKEND", "native", _parse_backend)
 
 
 fixed_backend = functools.partial(getattr, _backend, "fixed")

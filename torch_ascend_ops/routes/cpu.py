@@ -17,7 +17,8 @@ from ..definition.sampler_settings import SETTINGS, Settings
 from ..definition.sampling import Kept
 from ..definition.stream import DTYPES, Piece, pieces
 from ..errors import InvalidArgumentError
-from .base import FILLS, Job, Route
+from .base import Route
+from .jobs import FILLS, Job
 from .plain import PlainTorch
 from .slabs import standard_floats
 
@@ -96,11 +97,11 @@ class NativeCpu(PlainTorch):
 
     def fine_noise(self, key: Key, shard: Shard, device: torch.device) -> Tensor:
         """One value in 4,096 is coarse, and a CPU can look for those."""
-        key, (after, extra) = key.on_host(device), fine_noise.after(shard.total)
+        key, (after, extra) = key.move_to_host(device), fine_noise.after(shard.total)
         count = 1 if key.seed_tensor is None else len(key.seed_tensor)
         noise, following = (torch.empty(count, n, dtype=torch.float32, device=device) for n in (shard.box.numel, 2))
         self.fill(noise, NOISE, key, shard)
-        self.fill(following, NOISE, key.advanced(extra), after)
+        self.fill(following, NOISE, key.advance(extra), after)
         rows, columns = (noise < fine_noise.COARSE_BELOW).nonzero(as_tuple=True)
         if len(rows):
             with standard_floats(device):
@@ -124,7 +125,7 @@ class NativeCpu(PlainTorch):
         return best
 
     def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:
-        key, rows = key.on_host(probs.device), torch.atleast_2d(probs)
+        key, rows = key.move_to_host(probs.device), torch.atleast_2d(probs)
         seeds = (
             rows.new_full([1], key.seed, dtype=torch.int64) if key.seed_tensor is None else key.seed_tensor.contiguous()
         )

@@ -12,7 +12,8 @@ from ..definition.distributions import UNIT, Draw
 from ..definition.sampler_settings import Settings
 from ..definition.sampling import Kept
 from ..definition.tickets import INVALID_TICKET, tokens_of, top_tokens_of
-from .base import Chooser, Job, Kind, Route
+from .base import Chooser, Route
+from .jobs import Job, Kind
 from .slabs import fill_by_copies
 
 
@@ -43,23 +44,25 @@ class Host(Route):
         return True
 
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        key = key.on_host(out.device)
-        cpu = self._cpu(key.op, Job.of_fill(draw if draw.operand is None else UNIT, key, shard), out.device)
+        key = key.move_to_host(out.device)
+        cpu = self._cpu(key.op, Job.of_fill(out, draw if draw.operand is None else UNIT, key, shard), out.device)
         if out.numel():
             fill_by_copies(out, draw, key, shard, CPU, cpu.fill_contiguous)
 
     def noise_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
         cpu = self._cpu(keys[0].op, Job(Kind.FINE_NOISE), device)
-        return cpu.noise_rows([key.on_host(device) for key in keys], shard, CPU).to(device)
+        return cpu.noise_rows([key.move_to_host(device) for key in keys], shard, CPU).to(device)
 
     def fold_in(self, seeds: Tensor, ids: Tensor) -> Tensor:
         return self._cpu("fold_in", Job(Kind.FOLD_IN), seeds.device).fold_in(seeds.cpu(), ids.cpu()).to(seeds.device)
 
     def fine_noise(self, key: Key, shard: Shard, device: torch.device) -> Tensor:
-        return self._cpu(key.op, Job(Kind.FINE_NOISE), device).fine_noise(key.on_host(device), shard, CPU).to(device)
+        return (
+            self._cpu(key.op, Job(Kind.FINE_NOISE), device).fine_noise(key.move_to_host(device), shard, CPU).to(device)
+        )
 
     def _probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
-        cpu, keys = self._cpu(keys.op, Job(Kind.PROBS), probs.device), keys.on_host(probs.device)
+        cpu, keys = self._cpu(keys.op, Job(Kind.PROBS), probs.device), keys.move_to_host(probs.device)
         tickets = cpu.probs_tickets(probs.cpu(), keys, first_token, vocabulary)
         return torch.where(keys.good_rows(), tickets, INVALID_TICKET)
 
@@ -73,7 +76,7 @@ class Host(Route):
         return tokens_of(tickets.cpu()).to(tickets.device)
 
     def sample_logits(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
-        cpu, keys = self._cpu(keys.op, Job(Kind.LOGITS), logits.device), keys.on_host(logits.device)
+        cpu, keys = self._cpu(keys.op, Job(Kind.LOGITS), logits.device), keys.move_to_host(logits.device)
         good, harmless = _on_cpu(settings, keys.good_rows())
         return torch.where(good, tokens_of(cpu.logits_tickets(logits.cpu(), keys, harmless)), -1).to(logits.device)
 
@@ -85,7 +88,7 @@ class Host(Route):
 
     def top_tokens(self, probs: Tensor, key: Key, count: int) -> Tensor:
         cpu = self._cpu(key.op, Job(Kind.TOP_TOKENS), probs.device)
-        return top_tokens_of(cpu.top_tickets(probs.cpu(), key.on_host(probs.device), count)).to(probs.device)
+        return top_tokens_of(cpu.top_tickets(probs.cpu(), key.move_to_host(probs.device), count)).to(probs.device)
 
     def replaced_tokens(self, op: str, probs: Tensor, draws: Tensor) -> Tensor:
         cpu = self._cpu(op, Job(Kind.WITH_REPLACEMENT), probs.device)

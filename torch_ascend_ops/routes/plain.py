@@ -15,7 +15,8 @@ from ..definition.sampler_settings import Settings
 from ..definition.sampling import Kept
 from ..definition.stream import piece_limit
 from ..definition.tickets import INVALID_TICKET
-from .base import Chooser, Job, Kind, Route
+from .base import Chooser, Route
+from .jobs import Job, Kind
 from .slabs import standard_floats
 
 _WITHOUT_FLOAT64 = ("npu", "mps", "xpu")  # on some or all of their models
@@ -89,14 +90,14 @@ class PlainTorch(Route):
         """For each key, the elements of `shard` and the two values that follow the whole fill."""
         filler, total = self.filler(keys[0].op, device), shard.total
         if not filler.takes_device_keys:
-            keys = [key.on_host(device) for key in keys]
+            keys = [key.move_to_host(device) for key in keys]
         if shard.box.numel == total and total + 2 <= piece_limit(torch.float32):
             both = filler.noise_rows(keys, Shard.whole(total + 2), device)
             return both[:, :total], both[:, total:]
         following, extra = fine_noise.after(total)
         return (
             filler.noise_rows(keys, shard, device),
-            filler.noise_rows([key.advanced(extra) for key in keys], following, device),
+            filler.noise_rows([key.advance(extra) for key in keys], following, device),
         )
 
     def fine_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
@@ -105,11 +106,11 @@ class PlainTorch(Route):
 
     def key_of_each_row(self, keys: RowKeys, device: torch.device) -> list[Key]:
         return (
-            keys.on_device(device) if self.filler(keys.op, device).takes_device_keys else keys.on_host(device)
+            keys.move_to_device(device) if self.filler(keys.op, device).takes_device_keys else keys.move_to_host(device)
         ).each()
 
     def keys_of(self, key: Key, device: torch.device) -> list[Key]:
-        return (key if self.filler(key.op, device).takes_device_keys else key.on_host(device)).each()
+        return (key if self.filler(key.op, device).takes_device_keys else key.move_to_host(device)).each()
 
     def fine_noise(self, key: Key, shard: Shard, device: torch.device) -> Tensor:
         with standard_floats(device):

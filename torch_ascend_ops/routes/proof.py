@@ -15,7 +15,8 @@ from ..definition.sampler_settings import Settings
 from ..definition.stream import DTYPES, LANES, ROUND, offset_increment
 from ..definition.tickets import tokens_of, top_tokens_of
 from ..errors import AscendError
-from .base import FILLS, Job, Kind, Route
+from .base import Route
+from .jobs import FILLS, Job, Kind
 
 OP = "proof"
 LONG_ROW = LANES + 300  # crosses a row of the stream

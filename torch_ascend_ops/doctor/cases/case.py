@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...core.chips import Chip
-from ...routes.base import Job
+from ...routes.jobs import Job
 
 Call = Callable[[], object]
 Samples = Iterator[tuple[Any, ...]]

@@ -29,7 +29,7 @@ from ...ops.draws.functions import (
     stateless_uniform_,
 )
 from ...ops.draws.randperm import stateless_randperm
-from ...routes.base import FILLS, Job, Kind
+from ...routes.jobs import FILLS, Job, Kind
 from . import rows
 from .case import Call, Case, Samples
 

@@ -11,7 +11,7 @@ from ...ops.sampling.gumbel import gumbel_softmax
 from ...ops.sampling.logprobs import filter_logits, token_logprobs
 from ...ops.sampling.multinomial import multinomial
 from ...ops.sampling.sample import sample_from_logits, sample_from_probs
-from ...routes.base import Job, Kind
+from ...routes.jobs import Job, Kind
 from . import rows
 from .case import Case, Samples
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ...core import _torch
 from ...core.arguments import shown
-from ...core.library import Keys
+from ...core.library import DispatchKeys
 from ...errors import InvalidArgumentError
 from . import composites, draws, refusals
 from .call import OP, Call
@@ -60,7 +60,7 @@ def _turn_on(undo: ExitStack) -> None:
         undo.enter_context(_torch.dtensor_hooks(dict.fromkeys(served, _on_dtensors), _new_dtensor))
 
 
-def _on_any_device(op: Any, knows_npu: bool, keys: Keys, *args: Any, **kwargs: Any) -> Any:
+def _on_any_device(op: Any, knows_npu: bool, keys: DispatchKeys, *args: Any, **kwargs: Any) -> Any:
     call = Call.of(op, args, kwargs)
     if not any(tensor.is_meta for tensor in call.tensors):
         if hasattr(torch, "npu") and not knows_npu:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...core import sharding
-from ...core.library import Keys, is_eager
+from ...core.library import DispatchKeys, is_eager
 from ...definition.bounds import check_probability, float32
 from ...definition.stream import DTYPES
 from ...ops.contract import MAX_RANK
@@ -77,7 +77,7 @@ _DROPOUTS: dict[Any, Callable[..., Any]] = {
 FUNCTIONS = _DROPOUTS | {_ATTENTION: _attention} | {op: op.decompose for op in _RECURRENT}
 
 
-def _dropout_kernel(keys: Keys, x: Tensor, p: float, train: bool) -> Tensor:
+def _dropout_kernel(keys: DispatchKeys, x: Tensor, p: float, train: bool) -> Tensor:
     if train and 0 < p <= 1 and is_eager(keys) and x.dtype in DTYPES and x.dim() <= MAX_RANK and x.is_contiguous():
         return stateless_dropout(x, Call.of(aten.dropout.default).seed(x.device), p)  # one pass, and no mask
     return _dropout(x, p, train)
@@ -89,7 +89,7 @@ def _kernel(op: Any, key: str) -> Callable[..., Any]:
     # Before torch 2.9 a replaced kernel is out of reach. torch's composite is that kernel, except on an NPU.
     original = torch.library.get_kernel(op, key) if hasattr(torch.library, "get_kernel") else None
 
-    def fused_unless_it_drops(keys: Keys, *args: Any, **kwargs: Any) -> Any:
+    def fused_unless_it_drops(keys: DispatchKeys, *args: Any, **kwargs: Any) -> Any:
         if original is None or _drops(op, args, kwargs):
             return FUNCTIONS[op](*args, **kwargs)
         return original.call_boxed(keys, *args, **kwargs)

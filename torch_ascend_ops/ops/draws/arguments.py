@@ -1,4 +1,4 @@
-"""From the seeds, offsets and blocks that users type to a Key and a Layout. torch.compile traces all of this."""
+"""From the seeds, offsets and blocks that users type to a Key and a Placement. torch.compile traces all of this."""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -8,8 +8,8 @@ from torch.compiler import is_dynamo_compiling
 
 from ...core import _torch, sharding
 from ...core.arguments import as_float, check_tensor
-from ...core.library import LIBRARY, Keys, composite, kernel
-from ...core.placement import PLACE_SCHEMA, Layout
+from ...core.library import LIBRARY, DispatchKeys, composite, kernel
+from ...core.placement import PLACEMENT_SCHEMA, Placement
 from ...definition.bounds import check_probability
 from ...definition.distributions import DROPOUT
 from ...routes.shortcuts import preparer, try_map
@@ -26,7 +26,7 @@ def _like(x: Tensor, *arguments: Any) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@kernel(f"_dropped(Tensor x, {draw.SOURCE_SCHEMA}, {PLACE_SCHEMA}) -> Tensor", _like)
+@kernel(f"_dropped(Tensor x, {draw.SOURCE_SCHEMA}, {PLACEMENT_SCHEMA}) -> Tensor", _like)
 def _dropped(x: Tensor, *arguments: Any) -> Tensor:
     out = _like(x)
     draw.draw_kernel.function(out, x, *arguments)
@@ -59,25 +59,27 @@ class _Recorded(torch.autograd.Function):
         return stateless_dropout(grads[0], ctx.seed, ctx.p), None, None, None
 
 
-def _drop_local(keys: Keys, x: Tensor, source: draw.Source, layout: Layout) -> Tensor:
+def _drop_local(keys: DispatchKeys, x: Tensor, source: draw.Source, placement: Placement) -> Tensor:
     if not (_torch.may_be_in_forward_ad() or _torch.may_be_transformed()):
-        return _dropped.op(x, *source, *layout) if needs_grad([x]) else _dropped(keys, x, *source, *layout)
+        return _dropped.op(x, *source, *placement) if needs_grad([x]) else _dropped(keys, x, *source, *placement)
     # A registered backward serves neither forward mode nor torch.func, so there the mask is a tensor.
     factor = draw.new_result(OP, NAME, x.shape, torch.float32, x.device, source.seed_tensor)
-    draw.draw_kernel.op(factor, torch.ones((), dtype=torch.float32, device=x.device).expand(x.shape), *source, *layout)
+    draw.draw_kernel.op(
+        factor, torch.ones((), dtype=torch.float32, device=x.device).expand(x.shape), *source, *placement
+    )
     scaled = x.to(torch.promote_types(x.dtype, torch.float32)) * factor
     return scaled.masked_fill(factor == 0, 0.0).to(x.dtype).contiguous()  # `where` fails on a 310B
 
 
 @composite(f"_dropout(Tensor x, {draw.SOURCE_SCHEMA}, SymInt[] whole, SymInt[] start) -> Tensor")
-def _dropout(keys: Keys, x: Tensor, *arguments: Any) -> Tensor:
-    source, layout = draw.Source(*arguments[:-2]), Layout(whole=arguments[-2], start=arguments[-1])
-    draw.check_source(x, source, layout, "x")
+def _dropout(keys: DispatchKeys, x: Tensor, *arguments: Any) -> Tensor:
+    source, placement = draw.Source(*arguments[:-2]), Placement(whole=arguments[-2], start=arguments[-1])
+    draw.check_source(x, source, placement, "x")
     source = draw.Source(*map(sharding.whole_of, source))
     if not sharding.is_dtensor(x):
-        return _drop_local(keys, x, source, layout)
+        return _drop_local(keys, x, source, placement)
     (settled,) = sharding.settle([x])
-    local = _drop_local(keys, settled.to_local(), source, sharding.layout_of(OP, "x", settled))
+    local = _drop_local(keys, settled.to_local(), source, sharding.placement_of(OP, "x", settled))
     return sharding.assemble(local, settled, settled.placements, x.shape)
 
 
@@ -103,6 +105,6 @@ def stateless_dropout(
 
 
 @composite(f"{OP}(Tensor self, Tensor seed, float p=0.5, bool training=True, *, {BLOCK_SCHEMA}) -> Tensor")
-def _public(keys: Keys, x: Tensor, *arguments: Any, **block: Any) -> Tensor:
+def _public(keys: DispatchKeys, x: Tensor, *arguments: Any, **block: Any) -> Tensor:
     result = stateless_dropout(x, *arguments, **block)
     return x.clone() if result is x else result  # the schema promises a new tensor

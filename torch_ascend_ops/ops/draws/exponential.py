@@ -8,7 +8,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ...core.arguments import IntOrTensor, as_float, as_ints, check_tensor
 from ...core.key import Key
-from ...core.library import Keys, composite
+from ...core.library import DispatchKeys, composite
 from ...routes.shortcuts import in_front_of_exponential_op, is_plain_device_fill, try_exponential
 from . import kernel as draw
 from .arguments import Seed, Sizes, as_block, as_key, device_of
@@ -21,7 +21,7 @@ _KEY_AND_RATE = "Tensor seed, Tensor offset_tensor, SymInt offset=0, float lambd
 
 @composite(f"{IN_PLACE}(Tensor(a!) self, {_KEY_AND_RATE}) -> Tensor(a!)", in_front_of_exponential_op)
 def _in_place(
-    keys: Keys, x: Tensor, seed: Tensor, offset_tensor: Tensor, offset: int = 0, lambd: float = 1.0
+    keys: DispatchKeys, x: Tensor, seed: Tensor, offset_tensor: Tensor, offset: int = 0, lambd: float = 1.0
 ) -> Tensor:
     if is_plain_device_fill(keys, x, seed, offset_tensor, offset):
         return draw.fill_on_device(x, NAME, [lambd], Key(IN_PLACE, seed, 0, offset_tensor, offset))
@@ -30,7 +30,7 @@ def _in_place(
 
 @composite(f"{FUNCTIONAL}(SymInt[] size, {_KEY_AND_RATE}, *, ScalarType? dtype=None) -> Tensor")
 def _functional(
-    keys: Keys,
+    keys: DispatchKeys,
     size: list[int],
     seed: Tensor,
     offset_tensor: Tensor,

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ...core.arguments import as_float, as_ints, check_tensor
-from ...core.library import Keys, composite
+from ...core.library import DispatchKeys, composite
 from ...definition.distributions import Distribution
 from ...routes.shortcuts import preparer, try_fill
 from . import kernel as draw
@@ -35,7 +35,9 @@ class Family:
         )
 
         @composite(f"{self.op}_{self.overload}(Tensor(a!) self, Tensor seed, {typed}, *, {BLOCK_SCHEMA}) -> Tensor(a!)")
-        def in_place(keys: Keys, x: Tensor, seed: Tensor, *given: Any, whole: Any = None, start: Any = None) -> Tensor:
+        def in_place(
+            keys: DispatchKeys, x: Tensor, seed: Tensor, *given: Any, whole: Any = None, start: Any = None
+        ) -> Tensor:
             parameters = [*given, *self.defaults[len(given) :]]
             return draw.fill_checked(keys, x, *self._arguments(f"{self.op}_", x, seed, parameters, whole, start))
 
@@ -43,7 +45,7 @@ class Family:
             f"{self.op}{self.overload}(SymInt[] size, Tensor seed, {typed}, *, ScalarType? dtype=None, "
             f"Device? device=None, {BLOCK_SCHEMA}) -> Tensor"
         )
-        def functional(keys: Keys, size: list[int], seed: Tensor, *given: Any, **options: Any) -> Tensor:
+        def functional(keys: DispatchKeys, size: list[int], seed: Tensor, *given: Any, **options: Any) -> Tensor:
             return self.new(size, seed, [*given, *self.defaults[len(given) :]], **options)
 
     def convert(self, op: str, x: Tensor, parameters: Sequence[Any]) -> tuple[Tensor | None, list[float], list[int]]:

@@ -11,17 +11,16 @@ from ... import checks
 from ...core import _torch, sharding
 from ...core.arguments import IntOrTensor, as_bits, as_int64_tensor, as_traced, is_many, is_symbolic, shown, signed
 from ...core.int64_tensor import int64_tensor
-from ...core.library import LIBRARY, Keys, batch_first, composite, kernel
+from ...core.library import LIBRARY, DispatchKeys, batch_first, composite, kernel
 from ...core.transfers import upload
 from ...definition.philox import fold_int
 from ...errors import InvalidArgumentError
-from ...routes.base import Job, Kind
 from ...routes.choice import route_for
+from ...routes.jobs import Job, Kind
 from ...routes.shortcuts import try_fold_in
 from ..contract import check_memory
 
 OP = "fold_in"
-_JOB = Job(Kind.FOLD_IN)
 
 
 def _device_of(seeds: Tensor, ids: Tensor) -> torch.device:
@@ -51,7 +50,11 @@ def _fold_tensors(seeds: Tensor, ids: Tensor) -> Tensor:
     check_memory(OP, "an id", ids)
     device = _device_of(seeds, ids)
     seeds, ids = torch.broadcast_tensors(upload(OP, "seed", seeds, device), upload(OP, "an id", ids, device))
-    return route_for(OP, _JOB, device).fold_in(seeds, ids) if seeds.numel() else _folded_like(seeds, ids)
+    return (
+        route_for(OP, Job.of(Kind.FOLD_IN, seeds), device).fold_in(seeds, ids)
+        if seeds.numel()
+        else _folded_like(seeds, ids)
+    )
 
 
 @_fold_tensors.vmap
@@ -62,7 +65,7 @@ def _fold_batched(info: Any, in_dims: tuple[int | None, ...], *operands: Tensor)
 
 
 @composite("_fold_in(Tensor seeds, Tensor ids) -> Tensor")
-def _fold_in(keys: Keys, seeds: Tensor, ids: Tensor) -> Tensor:
+def _fold_in(keys: DispatchKeys, seeds: Tensor, ids: Tensor) -> Tensor:
     _check(seeds, ids)
     return _fold_tensors(keys, sharding.whole_of(seeds), sharding.whole_of(ids))
 

@@ -11,16 +11,16 @@ from ...core import _torch, sharding
 from ...core.arguments import floats_tensor, is_symbolic, shown
 from ...core.formats import check_format
 from ...core.key import KEY_SCHEMA, Key
-from ...core.library import Keys, batch_first, composite, is_eager, kernel, returns_nothing, sample_of
+from ...core.library import DispatchKeys, batch_first, composite, is_eager, kernel, returns_nothing, sample_of
 from ...core.memory import may_meet
-from ...core.placement import PLACE_SCHEMA, UNSHARDED, Layout
+from ...core.placement import PLACEMENT_SCHEMA, UNSHARDED, Placement
 from ...core.transfers import CPU
 from ...definition.bounds import check_probability
 from ...definition.distributions import BERNOULLI_OF_TENSOR, DISTRIBUTIONS, Distribution, Draw, Words
 from ...definition.stream import DTYPES
 from ...errors import InvalidArgumentError
-from ...routes.base import Job, Kind
 from ...routes.choice import route_for
+from ...routes.jobs import Job, Kind
 from ..contract import MAX_RANK, check_memory, check_operand, check_writable, needs_grad
 
 SOURCE_SCHEMA = f"str op, str distribution, float[] reals, Tensor? reals_tensor, SymInt[] ints, {KEY_SCHEMA}"
@@ -54,11 +54,11 @@ def source_of(name: str, reals: list[float], ints: list[int], key: Key) -> Sourc
     return Source(key.op, name, reals, None, ints, *key.fields())
 
 
-def split_arguments(arguments: Sequence[Any]) -> tuple[Source, Layout]:
-    return Source(*arguments[:_SOURCE_FIELDS]), Layout(*arguments[_SOURCE_FIELDS:])
+def split_arguments(arguments: Sequence[Any]) -> tuple[Source, Placement]:
+    return Source(*arguments[:_SOURCE_FIELDS]), Placement(*arguments[_SOURCE_FIELDS:])
 
 
-def check_source(x: Tensor, source: Source, layout: Layout = UNSHARDED, name: str = "self") -> None:
+def check_source(x: Tensor, source: Source, placement: Placement = UNSHARDED, name: str = "self") -> None:
     """All that a tracer can check too."""
     op, key = source.op, source.key
     if source.distribution not in DISTRIBUTIONS:
@@ -66,11 +66,11 @@ def check_source(x: Tensor, source: Source, layout: Layout = UNSHARDED, name: st
     check_operand(op, name, x, DISTRIBUTIONS[source.distribution].dtypes)
     if source.reals_tensor is None and not any(map(is_symbolic, source.ints)):
         Draw.of(op, source.distribution, x.dtype, *source.reals, *source.ints)
-    key.check(x.device, layout.whole if layout.ranks else x.shape)
-    if layout.whole and sharding.is_dtensor(x):
+    key.check(x.device, placement.whole if placement.ranks else x.shape)
+    if placement.whole and sharding.is_dtensor(x):
         raise InvalidArgumentError(op, "whole and start are for plain tensors: a DTensor knows its own place")
-    if layout.whole and not layout.ranks:
-        layout.check_block(op, x.shape, int(key.is_per_row))
+    if placement.whole and not placement.ranks:
+        placement.check_block(op, x.shape, int(key.is_per_row))
 
 
 def check_probabilities(op: str, p: Tensor) -> None:
@@ -107,29 +107,29 @@ def fill_on_device(x: Tensor, name: str, parameters: Sequence[float], key: Key) 
     return x
 
 
-@kernel(f"_draw(Tensor(a!) x, Tensor? operand, {SOURCE_SCHEMA}, {PLACE_SCHEMA}) -> ()", returns_nothing)
+@kernel(f"_draw(Tensor(a!) x, Tensor? operand, {SOURCE_SCHEMA}, {PLACEMENT_SCHEMA}) -> ()", returns_nothing)
 def draw_kernel(x: Tensor, operand: Tensor | None, *arguments: Any) -> None:
-    source, layout = split_arguments(arguments)
-    check_source(x, source, layout)
+    source, placement = split_arguments(arguments)
+    check_source(x, source, placement)
     op, reals = source.op, source.reals if source.reals_tensor is None else source.reals_tensor.tolist()
     check_writable(op, "self", x)
     check_memory(op, "self", x)
-    draw, key = Draw.of(op, source.distribution, x.dtype, *reals, *source.ints), source.key.seen(x.device)
+    draw, key = Draw.of(op, source.distribution, x.dtype, *reals, *source.ints), source.key.read_host_values(x.device)
     operand, first_dim = _seen_operand(op, draw.distribution, operand, x), int(key.is_per_row)
-    blocks = layout.blocks(op, x, first_dim)
+    blocks = placement.blocks(op, x, first_dim)
     for block in blocks:
         out, part = (
             (x, operand) if len(blocks) == 1 else (x[block.local], None if operand is None else operand[block.local])
         )
-        ours = key.rows(slice(block.starts[0], block.starts[0] + len(out))) if first_dim and layout.ranks else key
-        shard = layout.shard_of(block, out.shape, first_dim)
-        route = route_for(op, Job.of_fill(draw, key, shard), x.device)
+        ours = key.rows(slice(block.starts[0], block.starts[0] + len(out))) if first_dim and placement.ranks else key
+        shard = placement.shard_of(block, out.shape, first_dim)
+        route = route_for(op, Job.of_fill(out, draw, key, shard), x.device)
         route.fill(out, draw if part is None else draw._replace(operand=part), ours, shard)
 
 
 @draw_kernel.vmap
 def _draw_batched(info: Any, in_dims: tuple[Any, ...], x: Tensor, operand: Tensor | None, *arguments: Any) -> Any:
-    (source, layout), dims = split_arguments(arguments), Source(*in_dims[2 : 2 + _SOURCE_FIELDS])
+    (source, placement), dims = split_arguments(arguments), Source(*in_dims[2 : 2 + _SOURCE_FIELDS])
     if in_dims[0] is None:
         advice = f"use {source.op.removesuffix('_')}"
         raise InvalidArgumentError(source.op, f"under vmap, self must be batched if another tensor is; {advice}")
@@ -137,9 +137,9 @@ def _draw_batched(info: Any, in_dims: tuple[Any, ...], x: Tensor, operand: Tenso
     check_writable(source.op, "self", x)
     operand = None if operand is None else batch_first(operand, in_dims[1], count)
     only_seeds_vary = dims.offset_tensor is None and dims.reals_tensor is None
-    if source.seed_tensor is not None and only_seeds_vary and not layout.ranks and x.dim() <= MAX_RANK:
+    if source.seed_tensor is not None and only_seeds_vary and not placement.ranks and x.dim() <= MAX_RANK:
         seeds = batch_first(source.seed_tensor, dims.seed_tensor, count)  # type: ignore[arg-type]
-        in_rows, whole, start = source._replace(seed_tensor=seeds.flatten()), layout.whole, layout.start
+        in_rows, whole, start = source._replace(seed_tensor=seeds.flatten()), placement.whole, placement.start
         if seeds.shape[1] == 1:  # each sample becomes a row
             fill(x, operand, *in_rows, *(([1, *whole], [0, *start]) if whole else ([], [])))
             return None, None
@@ -153,34 +153,34 @@ def _draw_batched(info: Any, in_dims: tuple[Any, ...], x: Tensor, operand: Tenso
     return None, None
 
 
-def _write(x: Tensor, operand: Tensor | None, source: Source, layout: Layout) -> None:
+def _write(x: Tensor, operand: Tensor | None, source: Source, placement: Placement) -> None:
     if sharding.is_dtensor(x):
-        layout = sharding.layout_of(source.op, "self", x, strided=True)
+        placement = sharding.placement_of(source.op, "self", x, strided=True)
         x, operand = sharding.local_of(x), None if operand is None else sharding.local_like(operand, x)
     elif operand is not None:
         operand = sharding.whole_of(operand)
-    draw_kernel.op(x, operand, *source, *layout)
+    draw_kernel.op(x, operand, *source, *placement)
 
 
-def _is_differentiated(keys: Keys, x: Tensor) -> bool:
+def _is_differentiated(keys: DispatchKeys, x: Tensor) -> bool:
     # A transform hides whether the tensor beneath it needs a gradient.
     transformed = not is_eager(keys) and _torch.may_be_differentiated_by_a_transform()
     return (x.requires_grad and torch.is_grad_enabled()) or transformed or _torch.may_be_in_forward_ad()
 
 
-def fill_checked(keys: Keys, x: Tensor, operand: Tensor | None, *arguments: Any) -> Tensor:
+def fill_checked(keys: DispatchKeys, x: Tensor, operand: Tensor | None, *arguments: Any) -> Tensor:
     """The body of every composite that fills. `arguments` are a Source, and perhaps `whole` and `start`."""
     source, block = Source(*arguments[:_SOURCE_FIELDS]), arguments[_SOURCE_FIELDS:]
-    layout = Layout(whole=block[0], start=block[1]) if block else UNSHARDED
+    placement = Placement(whole=block[0], start=block[1]) if block else UNSHARDED
     if is_eager(keys) and not _is_differentiated(keys, x):
-        draw_kernel.function(x, operand, *source, *layout)
+        draw_kernel.function(x, operand, *source, *placement)
         torch.autograd.graph.increment_version(x)
         return x
-    check_source(x, source, layout)
+    check_source(x, source, placement)
     check_writable(source.op, "self", x)
     source = Source(*map(sharding.whole_of, source))
     if not (_is_differentiated(keys, x) or x.is_neg()):
-        _write(x, operand, source, layout)
+        _write(x, operand, source, placement)
         torch.autograd.graph.increment_version(x)
         return x
     base = _torch.base_of(x)
@@ -188,10 +188,10 @@ def fill_checked(keys: Keys, x: Tensor, operand: Tensor | None, *arguments: Any)
         problem = "self must not be a leaf that requires grad, or a view of one; use no_grad()"
         raise InvalidArgumentError(source.op, problem)
     if sharding.is_dtensor(x):
-        sharding.layout_of(source.op, "self", x, strided=True)
+        sharding.placement_of(source.op, "self", x, strided=True)
     # A copy tells autograd that the old values no longer matter, and comes after all that can be refused.
     values = torch.empty_like(x.detach())
-    _write(values, operand, source, layout)
+    _write(values, operand, source, placement)
     return x.copy_(values)
 
 

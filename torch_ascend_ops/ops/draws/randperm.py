@@ -7,24 +7,27 @@ from torch import Tensor
 
 from ... import checks
 from ...core.arguments import INT64_MAX, IntOrTensor, as_int
-from ...core.library import Keys, composite, kernel
+from ...core.library import DispatchKeys, composite, kernel
 from ...definition.distributions import INTEGER_DTYPES
 from ...errors import InvalidArgumentError
-from ...routes.base import Job, Kind
 from ...routes.choice import route_for
+from ...routes.jobs import Job, Kind
 from ..contract import check_memory, check_operand
 from . import kernel as draw
 from .arguments import as_key, device_of
 
 OP = "stateless_randperm"
-_JOB = Job(Kind.ORDER)
 
 
 @kernel("_order(Tensor values) -> Tensor", lambda values: values.new_empty(values.shape))
 def _order(values: Tensor) -> Tensor:
     check_operand(OP, "values", values, [torch.int64])
     check_memory(OP, "values", values)
-    return route_for(OP, _JOB, values.device).order(values).contiguous() if values.numel() else values.clone()
+    return (
+        route_for(OP, Job.of(Kind.ORDER, values), values.device).order(values).contiguous()
+        if values.numel()
+        else values.clone()
+    )
 
 
 _order.vmap(lambda info, in_dims, values: (_order.op(values.movedim(in_dims[0], 0)), 0))
@@ -49,5 +52,7 @@ def stateless_randperm(
 
 
 @composite(f"{OP}(SymInt n, Tensor seed, *, ScalarType? dtype=None, Device? device=None) -> Tensor")
-def _public(keys: Keys, n: int, seed: Tensor, *, dtype: torch.dtype | None = None, device: Any = None) -> Tensor:
+def _public(
+    keys: DispatchKeys, n: int, seed: Tensor, *, dtype: torch.dtype | None = None, device: Any = None
+) -> Tensor:
     return stateless_randperm(n, seed, dtype=dtype or torch.int64, device=device)

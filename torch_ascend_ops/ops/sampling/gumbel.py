@@ -11,37 +11,41 @@ from ...core import sharding
 from ...core.arguments import IntOrTensor, as_float, as_int, check_tensor
 from ...core.box import Shard
 from ...core.key import KEY_SCHEMA, Key
-from ...core.library import Keys, composite, kernel
-from ...core.placement import PLACE_SCHEMA, UNSHARDED, Layout
+from ...core.library import DispatchKeys, composite, kernel
+from ...core.placement import PLACEMENT_SCHEMA, UNSHARDED, Placement
 from ...definition.sampling import exponents_of
 from ...definition.stream import DTYPES
 from ...errors import InvalidArgumentError
-from ...routes.base import Job, Kind
 from ...routes.choice import route_for
+from ...routes.jobs import Job, Kind
 from ..contract import check_operand
 from ..draws.arguments import Seed, as_key
 
 OP = "gumbel_softmax"
 _DTYPES = (*DTYPES, torch.float64)
-_JOB = Job(Kind.FINE_NOISE)
 
 
 def _noise_like(like: Tensor, *arguments: Any) -> Tensor:
     return like.new_empty(like.shape, dtype=torch.float32)
 
 
-@kernel(f"_fine_noise(Tensor like, {KEY_SCHEMA}, {PLACE_SCHEMA}) -> Tensor", _noise_like)
+@kernel(f"_fine_noise(Tensor like, {KEY_SCHEMA}, {PLACEMENT_SCHEMA}) -> Tensor", _noise_like)
 def _fine_noise(like: Tensor, *arguments: Any) -> Tensor:
-    key, layout = Key(OP, *arguments[:4]), Layout(*arguments[4:])
-    key.check(like.device, layout.whole if layout.ranks else like.shape)
-    key, first_dim = key.seen(like.device), int(key.is_per_row)
-    (block,) = layout.blocks(OP, like, first_dim)
+    key, placement = Key(OP, *arguments[:4]), Placement(*arguments[4:])
+    key.check(like.device, placement.whole if placement.ranks else like.shape)
+    key, first_dim = key.read_host_values(like.device), int(key.is_per_row)
+    (block,) = placement.blocks(OP, like, first_dim)
     if like.numel() == 0:
         return _noise_like(like)
-    if first_dim and layout.ranks:
+    if first_dim and placement.ranks:
         key = key.rows(slice(block.starts[0], block.starts[0] + len(like)))
-    shard = layout.shard_of(block, like.shape, first_dim) or Shard.whole(like.shape[first_dim:].numel())
-    return route_for(OP, _JOB, like.device).fine_noise(key, shard, like.device).reshape(like.shape).contiguous()
+    shard = placement.shard_of(block, like.shape, first_dim) or Shard.whole(like.shape[first_dim:].numel())
+    return (
+        route_for(OP, Job.of(Kind.FINE_NOISE, like), like.device)
+        .fine_noise(key, shard, like.device)
+        .reshape(like.shape)
+        .contiguous()
+    )
 
 
 _fine_noise.vmap_by_loop()
@@ -61,7 +65,7 @@ def _relaxed(logits: Tensor, noise: Tensor, tau: Tensor, hard: bool, dim: int) -
 
 
 @composite(f"_gumbel_softmax(Tensor logits, Tensor tau, bool hard, int dim, {KEY_SCHEMA}) -> Tensor")
-def _gumbel_softmax(keys: Keys, logits: Tensor, tau: Tensor, hard: bool, dim: int, *fields: Any) -> Tensor:
+def _gumbel_softmax(keys: DispatchKeys, logits: Tensor, tau: Tensor, hard: bool, dim: int, *fields: Any) -> Tensor:
     check_operand(OP, "logits", logits, _DTYPES)
     dim = checks.check_axis(dim, max(logits.dim(), 1), op=OP, name="dim")
     Key(OP, *fields).check(logits.device, logits.shape)
@@ -72,7 +76,7 @@ def _gumbel_softmax(keys: Keys, logits: Tensor, tau: Tensor, hard: bool, dim: in
         return _relaxed(logits, _fine_noise(keys, logits.detach(), *key, *UNSHARDED), tau, hard, dim)
     (settled,) = sharding.settle([logits], whole_dims=[dim])
     local = settled.to_local()
-    noise = _fine_noise.op(local.detach(), *key, *sharding.layout_of(OP, "logits", settled))
+    noise = _fine_noise.op(local.detach(), *key, *sharding.placement_of(OP, "logits", settled))
     result = _relaxed(local, noise, tau, hard, dim).contiguous()
     return sharding.assemble(result, settled, settled.placements, logits.shape)
 

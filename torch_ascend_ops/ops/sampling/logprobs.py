@@ -8,15 +8,15 @@ from torch import Tensor
 
 from ...core import _torch, sharding
 from ...core.arguments import check_tensor
-from ...core.library import Keys, composite, kernel
+from ...core.library import DispatchKeys, composite, kernel
 from ...core.transfers import upload
 from ...definition.sampler_settings import Settings
 from ...definition.sampling import MASS_BITS, exponents_of
 from ...definition.tickets import FAULTS_OF_LOGITS, INVALID_TICKET, NO_TICKET, decide
 from ...errors import InvalidArgumentError
 from ...routes.ascend.torch_ops import place_for_arithmetic
-from ...routes.base import Job, Kind
 from ...routes.choice import route_for
+from ...routes.jobs import Job, Kind
 from ..contract import check_memory, needs_grad
 from .arguments import (
     SETTINGS_SCHEMA,
@@ -35,7 +35,6 @@ from .arguments import (
 from .sample import MAX_LOGITS
 
 FILTER_OP, LOGPROBS_OP = "filter_logits", "token_logprobs"
-_JOB = Job(Kind.KEPT)
 
 
 def _check(op: str, logits: Tensor, tokens: Tensor | None, settings: Settings) -> None:
@@ -65,7 +64,9 @@ def _kept_tokens(logits: Tensor, op: str, tokens: Tensor | None, *fields: Any) -
             raise InvalidArgumentError(op, f"tokens must be from 0 to {logits.shape[1] - 1}, got {token} in row {row}")
     if len(logits) == 0:
         return _results_like(logits)
-    mask, mass, largest = route_for(op, _JOB, logits.device).kept_tokens(op, logits, settings)
+    mask, mass, largest = route_for(op, Job.of(Kind.KEPT, logits, settings), logits.device).kept_tokens(
+        op, logits, settings
+    )
     if mass.is_cpu:
         decide(op, "logits", mass, FAULTS_OF_LOGITS)
     place = place_for_arithmetic(op, logits.device)
@@ -84,7 +85,7 @@ batch_by_rows(_kept_tokens)
 
 
 @composite(f"_filter_logits(Tensor logits, {SETTINGS_SCHEMA}) -> Tensor")
-def _filter_logits(keys: Keys, logits: Tensor, numbers: list[float], tensors: list[Tensor | None]) -> Tensor:
+def _filter_logits(keys: DispatchKeys, logits: Tensor, numbers: list[float], tensors: list[Tensor | None]) -> Tensor:
     tensors = list(map(sharding.whole_of, tensors))
     if sharding.is_dtensor(logits):
         return sharding.on_gathered(_filter_logits, logits, numbers, tensors)
@@ -99,7 +100,7 @@ def _filter_logits(keys: Keys, logits: Tensor, numbers: list[float], tensors: li
 
 @composite(f"_token_logprobs(Tensor logits, Tensor tokens, {SETTINGS_SCHEMA}) -> Tensor")
 def _token_logprobs(
-    keys: Keys, logits: Tensor, tokens: Tensor, numbers: list[float], tensors: list[Tensor | None]
+    keys: DispatchKeys, logits: Tensor, tokens: Tensor, numbers: list[float], tensors: list[Tensor | None]
 ) -> Tensor:
     tokens, tensors = sharding.whole_of(tokens), list(map(sharding.whole_of, tensors))
     if sharding.is_dtensor(logits):

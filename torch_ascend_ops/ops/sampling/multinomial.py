@@ -9,13 +9,13 @@ from ... import checks
 from ...core import sharding
 from ...core.arguments import IntOrTensor, as_int, check_tensor
 from ...core.key import KEY_SCHEMA, Key
-from ...core.library import Kernel, Keys, composite, kernel
+from ...core.library import DispatchKeys, Kernel, composite, kernel
 from ...definition.distributions import RANDINT
 from ...definition.replacement import DRAW_BITS
 from ...definition.tickets import LAST_TOKEN
 from ...errors import InvalidArgumentError
-from ...routes.base import Job, Kind
 from ...routes.choice import route_for
+from ...routes.jobs import Job, Kind
 from ..contract import check_memory
 from ..draws import kernel as draw
 from ..draws.arguments import Seed, as_key
@@ -23,7 +23,6 @@ from ..draws.fold_in import fold_in
 from .arguments import check_vocabulary
 
 OP = "multinomial"
-_JOB, _REPLACING_JOB = Job(Kind.TOP_TOKENS), Job(Kind.WITH_REPLACEMENT)
 
 
 def check_count(probs: Tensor, count: int) -> None:
@@ -49,13 +48,17 @@ def indices_like(probs: Tensor, count: int, *key: Any) -> Tensor:
 def _seen_key(probs: Tensor, count: int, key: Key, replacement: bool) -> Key:
     _check(probs, count, key, replacement)
     check_memory(OP, "probs", probs)
-    return key.seen(probs.device)
+    return key.read_host_values(probs.device)
 
 
 @kernel(f"_top_tokens(Tensor probs, SymInt count, {KEY_SCHEMA}) -> Tensor", indices_like)
 def _top_tokens(probs: Tensor, count: int, *fields: Any) -> Tensor:
     key = _seen_key(probs, count, Key(OP, *fields), replacement=False)
-    return route_for(OP, _JOB, probs.device).top_tokens(probs, key, count) if len(probs) else indices_like(probs, count)
+    return (
+        route_for(OP, Job.of(Kind.TOP_TOKENS, probs), probs.device).top_tokens(probs, key, count)
+        if len(probs)
+        else indices_like(probs, count)
+    )
 
 
 @kernel(f"_replaced_tokens(Tensor probs, SymInt count, {KEY_SCHEMA}) -> Tensor", indices_like)
@@ -68,7 +71,7 @@ def _replaced_tokens(probs: Tensor, count: int, *fields: Any) -> Tensor:
     seed = fold_in(key.seed if key.seed_tensor is None else key.seed_tensor, OP, offset)
     source = draw.source_of(RANDINT.name, [], [0, 2**DRAW_BITS - 1], as_key(OP, seed, 0, draws.shape))
     draw.draw_kernel.function(draws, None, *source)
-    route = route_for(OP, _REPLACING_JOB, probs.device)
+    route = route_for(OP, Job.of(Kind.WITH_REPLACEMENT, probs), probs.device)
     return route.replaced_tokens(OP, torch.atleast_2d(probs), draws.view(-1, count)).view(draws.shape)
 
 
@@ -76,7 +79,7 @@ _top_tokens.vmap_by_loop()
 _replaced_tokens.vmap_by_loop()
 
 
-def _sample(keys: Keys, sampler: Kernel, probs: Tensor, count: int, fields: tuple[Any, ...]) -> Tensor:
+def _sample(keys: DispatchKeys, sampler: Kernel, probs: Tensor, count: int, fields: tuple[Any, ...]) -> Tensor:
     _check(probs, count, Key(OP, *fields), sampler is _replaced_tokens)
     if sharding.is_dtensor(probs):
         return sharding.on_gathered(sampler.op, probs.detach(), count, *fields)
@@ -84,12 +87,12 @@ def _sample(keys: Keys, sampler: Kernel, probs: Tensor, count: int, fields: tupl
 
 
 @composite(f"_multinomial(Tensor probs, SymInt num_samples, {KEY_SCHEMA}) -> Tensor")
-def _multinomial(keys: Keys, probs: Tensor, count: int, *fields: Any) -> Tensor:
+def _multinomial(keys: DispatchKeys, probs: Tensor, count: int, *fields: Any) -> Tensor:
     return _sample(keys, _top_tokens, probs, count, fields)
 
 
 @composite(f"_multinomial_with_replacement(Tensor probs, SymInt num_samples, {KEY_SCHEMA}) -> Tensor")
-def _with_replacement(keys: Keys, probs: Tensor, count: int, *fields: Any) -> Tensor:
+def _with_replacement(keys: DispatchKeys, probs: Tensor, count: int, *fields: Any) -> Tensor:
     return _sample(keys, _replaced_tokens, probs, count, fields)
 
 

@@ -8,13 +8,13 @@ from torch.compiler import is_dynamo_compiling
 
 from ...core import sharding
 from ...core.arguments import check_tensor, shown
-from ...core.library import Keys, composite, kernel
-from ...core.placement import LAYOUT_SCHEMA, Layout
+from ...core.library import DispatchKeys, composite, kernel
+from ...core.placement import MESH_SCHEMA, Placement
 from ...definition.sampler_settings import Settings
 from ...definition.tickets import LAST_TOKEN, NO_TICKET
 from ...errors import InvalidArgumentError
-from ...routes.base import Job, Kind
 from ...routes.choice import route_for
+from ...routes.jobs import Job, Kind
 from ...routes.shortcuts import try_sample_logits, try_sample_probs
 from ..contract import check_memory
 from .arguments import (
@@ -37,7 +37,6 @@ from .arguments import (
 )
 
 PROBS_OP = "sample_from_probs"
-_PROBS_JOB = Job(Kind.PROBS)
 
 
 @kernel(f"_tokens_from_probs(Tensor probs, {KEYS_SCHEMA}) -> Tensor", one_a_row)
@@ -45,48 +44,57 @@ def _tokens_from_probs(probs: Tensor, seeds: Tensor, positions: Tensor) -> Tenso
     check_rows(PROBS_OP, "probs", probs, LAST_TOKEN, seeds, positions)
     check_memory(PROBS_OP, "probs", probs)
     keys = seen_keys(PROBS_OP, seeds, positions, probs.shape[1])
-    return route_for(PROBS_OP, _PROBS_JOB, probs.device).sample_probs(probs, keys) if len(probs) else one_a_row(probs)
+    return (
+        route_for(PROBS_OP, Job.of(Kind.PROBS, probs), probs.device).sample_probs(probs, keys)
+        if len(probs)
+        else one_a_row(probs)
+    )
 
 
 batch_by_rows(_tokens_from_probs)
 
 
-@kernel(f"_tickets_from_shard(Tensor probs, {KEYS_SCHEMA}, {LAYOUT_SCHEMA}) -> Tensor", one_a_row)
+@kernel(f"_tickets_from_shard(Tensor probs, {KEYS_SCHEMA}, {MESH_SCHEMA}) -> Tensor", one_a_row)
 def _tickets_from_shard(probs: Tensor, seeds: Tensor, positions: Tensor, *fields: Any) -> Tensor:
-    layout = Layout(*fields)
-    check_rows(PROBS_OP, "probs", probs.new_empty(1).expand(layout.whole), LAST_TOKEN, seeds, positions)
+    placement = Placement(*fields)
+    check_rows(PROBS_OP, "probs", probs.new_empty(1).expand(placement.whole), LAST_TOKEN, seeds, positions)
     check_memory(PROBS_OP, "probs", probs)
-    keys = seen_keys(PROBS_OP, seeds, positions, layout.whole[1])
-    layout.blocks(PROBS_OP, probs)
+    keys = seen_keys(PROBS_OP, seeds, positions, placement.whole[1])
+    placement.blocks(PROBS_OP, probs)
     if probs.numel() == 0:
         return probs.new_full(probs.shape[:1], NO_TICKET, dtype=torch.int64)
-    first_row, first_token = layout.starts(PROBS_OP, probs.shape)
+    first_row, first_token = placement.starts(PROBS_OP, probs.shape)
     ours = keys.rows(slice(first_row, first_row + len(probs)))
-    return route_for(PROBS_OP, _PROBS_JOB, probs.device).probs_tickets(probs, ours, first_token, layout.whole[1])
+    return route_for(PROBS_OP, Job.of(Kind.PROBS, probs), probs.device).probs_tickets(
+        probs, ours, first_token, placement.whole[1]
+    )
 
 
-@kernel(f"_tokens_from_tickets(Tensor tickets, {LAYOUT_SCHEMA}) -> Tensor", one_a_row)
+@kernel(f"_tokens_from_tickets(Tensor tickets, {MESH_SCHEMA}) -> Tensor", one_a_row)
 def _tokens_from_tickets(tickets: Tensor, *fields: Any) -> Tensor:
     if tickets.dtype != torch.int64 or tickets.dim() != 1:
         raise InvalidArgumentError(PROBS_OP, f"in a graph, tickets must be int64 with one dim, got {shown(tickets)}")
     check_memory(PROBS_OP, "tickets", tickets)
-    (first_row,) = Layout(*fields).starts(PROBS_OP, tickets.shape)
-    return route_for(PROBS_OP, _PROBS_JOB, tickets.device).tokens_of_probs(PROBS_OP, tickets, first_row)
+    (first_row,) = Placement(*fields).starts(PROBS_OP, tickets.shape)
+    return route_for(PROBS_OP, Job(Kind.PROBS), tickets.device).tokens_of_probs(PROBS_OP, tickets, first_row)
 
 
 def _sample_sharded(probs: Tensor, seeds: Tensor, positions: Tensor) -> Tensor:
     """Each rank races its own tokens, and the ranks that share a row take the maximum of their tickets."""
-    layout = sharding.layout_of(PROBS_OP, "probs", probs)
-    own = _tickets_from_shard.op(sharding.local_of(probs), seeds, positions, *layout[:4])
+    placement = sharding.placement_of(PROBS_OP, "probs", probs)
+    own = _tickets_from_shard.op(sharding.local_of(probs), seeds, positions, *placement[:4])
     placements = [
-        sharding.pending_max() if dim == 1 else sharding.sharded(0 if dim == 0 else None) for dim in layout.shard_dims
+        sharding.pending_max() if dim == 1 else sharding.sharded(0 if dim == 0 else None)
+        for dim in placement.shard_dims
     ]
     best = sharding.assemble(own, probs, placements, probs.shape[:1])
-    return sharding.assemble(_tokens_from_tickets.op(best.to_local(), *layout[:4]), probs, best.placements, best.shape)
+    return sharding.assemble(
+        _tokens_from_tickets.op(best.to_local(), *placement[:4]), probs, best.placements, best.shape
+    )
 
 
 @composite(f"_sample_from_probs(Tensor probs, {KEYS_SCHEMA}) -> Tensor")
-def _sample_from_probs(keys: Keys, probs: Tensor, seeds: Tensor, positions: Tensor) -> Tensor:
+def _sample_from_probs(keys: DispatchKeys, probs: Tensor, seeds: Tensor, positions: Tensor) -> Tensor:
     check_rows(PROBS_OP, "probs", probs, LAST_TOKEN, seeds, positions)
     seeds, positions = sharding.whole_of(seeds), sharding.whole_of(positions)
     if sharding.is_dtensor(probs):
@@ -110,7 +118,6 @@ def sample_from_probs(probs: Tensor, seeds: Ints, positions: Ints) -> Tensor:
 
 LOGITS_OP = "sample_from_logits"
 MAX_LOGITS = 2**24  # so that a row's mass fits int64
-_LOGITS_JOB = Job(Kind.LOGITS)
 _LOGITS_SCHEMA = f"Tensor logits, {KEYS_SCHEMA}, {SETTINGS_SCHEMA}"
 
 
@@ -127,7 +134,7 @@ def logits_tokens(logits: Tensor, seeds: Tensor, positions: Tensor, *fields: Any
     keys = seen_keys(LOGITS_OP, seeds, positions, logits.shape[1])
     see_settings(LOGITS_OP, settings)
     return (
-        route_for(LOGITS_OP, _LOGITS_JOB, logits.device).sample_logits(logits, keys, settings)
+        route_for(LOGITS_OP, Job.of(Kind.LOGITS, logits, settings), logits.device).sample_logits(logits, keys, settings)
         if len(logits)
         else one_a_row(logits)
     )
@@ -138,7 +145,12 @@ batch_by_rows(logits_tokens)
 
 @composite(f"_sample_logits({_LOGITS_SCHEMA}) -> Tensor")
 def sample_logits(
-    keys: Keys, logits: Tensor, seeds: Tensor, positions: Tensor, numbers: list[float], tensors: list[Tensor | None]
+    keys: DispatchKeys,
+    logits: Tensor,
+    seeds: Tensor,
+    positions: Tensor,
+    numbers: list[float],
+    tensors: list[Tensor | None],
 ) -> Tensor:
     _check_logits(logits, seeds, positions, Settings.of(numbers, tensors))
     rest = sharding.whole_of(seeds), sharding.whole_of(positions), numbers, list(map(sharding.whole_of, tensors))

@@ -111,7 +111,7 @@ class A2Fill(HostKeyFill):
     def noise_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
         if shard.box.numel != shard.total or shard.total > piece_limit(torch.float32):
             return super().noise_rows(keys, shard, device)
-        return self._rows([key.on_host(device) for key in keys], shard.total, torch.float32, device)
+        return self._rows([key.move_to_host(device) for key in keys], shard.total, torch.float32, device)
 
     def _rows(self, keys: Sequence[Key], count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
         """They are filled in order, so each repairs the overrun of those before it, and the last runs into padding."""

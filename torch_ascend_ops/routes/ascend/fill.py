@@ -7,7 +7,8 @@ from ...core.box import Shard
 from ...core.key import Key
 from ...definition.distributions import EXPONENTIAL, Draw
 from ...definition.stream import ROUND, pieces
-from ..base import FILLS, Job, Route
+from ..base import Route
+from ..jobs import FILLS, Job
 
 WINDOW = 16 * ROUND  # the most scratch that a fill uses: 41 MB in float32
 
@@ -33,7 +34,7 @@ class CannFill(Route):
             self.fill_through_windows(flat, draw, key, shard)
             return
         for piece in pieces(len(flat), flat.dtype, 0, len(flat)):
-            self.launch(flat[piece.begin : piece.end], draw.parameters[0], key.advanced(piece.offset))
+            self.launch(flat[piece.begin : piece.end], draw.parameters[0], key.advance(piece.offset))
 
     def fill_through_windows(self, flat: Tensor, draw: Draw, key: Key, shard: Shard) -> None:
         """Fills scratch from where a round starts, and copies our elements out."""
@@ -45,7 +46,7 @@ class CannFill(Route):
                 origin = piece.begin + rounds * ROUND
                 end = min(box.count_before(origin + WINDOW), piece_end)
                 count = box.global_index(end - 1) + 1 - origin
-                window = self.window(count, flat, draw.parameters[0], key.advanced(piece.offset + 4 * rounds))
+                window = self.window(count, flat, draw.parameters[0], key.advance(piece.offset + 4 * rounds))
                 for local, part in box.parts(begin, end):
                     # A kernel takes at most 8 dims, and a box may have a ninth of size 1.
                     ours = window[part.first - origin :].as_strided(part.sizes, part.strides).squeeze()

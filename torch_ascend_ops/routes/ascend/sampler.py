@@ -21,7 +21,7 @@ from ...definition.fine_noise import CELL, COARSE_BELOW, GROUP
 from ...definition.sampler_settings import Settings
 from ...definition.sampling import MASS_BITS, Kept
 from ...definition.tickets import INVALID_TICKET, is_large
-from ..base import Job, Kind
+from ..jobs import Job, Kind
 from ..plain import RACES, PlainTorch
 from ..slabs import standard_floats
 from . import cann

@@ -15,7 +15,8 @@ from ...core.transfers import int64_on
 from ...definition.distributions import EXPONENTIAL, UNIT, Draw
 from ...definition.line import values_per_block
 from ...definition.stream import ROUND
-from ..base import Chooser, Job, Kind, Route
+from ..base import Chooser, Route
+from ..jobs import Job, Kind
 from ..slabs import slabs
 from . import aclnn
 

@@ -13,7 +13,8 @@ from ...definition.distributions import DROPOUT, Draw, Words
 from ...definition.sampler_settings import Settings
 from ...definition.sampling import Kept
 from ...definition.stream import DTYPES
-from ..base import FILLS, Job, Kind, Route
+from ..base import Route
+from ..jobs import FILLS, Job, Kind
 
 _BACKENDS = {"npu": "ascend", "cuda": "nvidia"}
 # bernoulli_of_tensor is uniform values, and then a comparison in torch.
@@ -72,7 +73,7 @@ class Triton(Route):
     def probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
         from .probs import sample_from_probs
 
-        return sample_from_probs(probs, keys.on_device(probs.device), first_token, vocabulary, as_tokens=False)
+        return sample_from_probs(probs, keys.move_to_device(probs.device), first_token, vocabulary, as_tokens=False)
 
     def tokens_of_probs(self, op: str, tickets: Tensor, first_row: int = 0) -> Tensor:
         from .race import best_of
@@ -82,12 +83,14 @@ class Triton(Route):
     def sample_probs(self, probs: Tensor, keys: RowKeys) -> Tensor:
         from .probs import sample_from_probs
 
-        return sample_from_probs(probs, keys.on_device(probs.device), 0, probs.shape[1], as_tokens=True)
+        return sample_from_probs(probs, keys.move_to_device(probs.device), 0, probs.shape[1], as_tokens=True)
 
     def sample_logits(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
         from .logits import sample_from_logits
 
-        return sample_from_logits(logits, keys.on_device(logits.device), _uploaded(keys.op, settings, logits.device))
+        return sample_from_logits(
+            logits, keys.move_to_device(logits.device), _uploaded(keys.op, settings, logits.device)
+        )
 
     def kept_tokens(self, op: str, logits: Tensor, settings: Settings) -> Kept:
         from .kept import kept_tokens
