@@ -5,6 +5,7 @@ Switches:
 - worker_delay_us, workspace_bytes and idle_kernels;
 - fail_create, fail_phase1 and fail_phase2 fail the n-th such call from now;
 - log_error_ulps moves the logarithm of the exponential kernels by that much, and argmax_takes_last breaks ties wrongly;
+- harsh_division puts two in three of torch's float32 quotients 1 ulp off, on any chip before the 950: see division.h;
 - random_mode is the 950's, which torch_npu sets too, and uniform_restarts_at makes the uniform repeat from that block;
 - lucky_race lets the right core win the race in the A2's kernel, and late_core_limit sets the device's limit of
   vector cores just as each phase 1 reads it.

@@ -4,6 +4,8 @@
 #include <array>
 #include <numeric>
 
+#include "division.h"
+
 namespace elements {
 namespace {
 
@@ -84,9 +86,14 @@ Work map(const aclTensor* out, Function function, std::vector<Operand> operands)
 
 Work divide(const aclTensor* out, Operand dividend, Operand divisor) {
   const aclScalar as_floats{0, kFloat};
-  if (!standin::is_a5()) return map(out, FUNCTION(a / b), {dividend, divisor, as_floats});
-  if (divisor.is_scalar) return map(out, FUNCTION(a * b), {dividend, aclScalar{1 / divisor.scalar.value, kFloat}});
-  return map(out, FUNCTION(flushed(flushed(a) / flushed(b))), {dividend, divisor, as_floats});
+  const std::vector<Operand> operands{dividend, divisor, as_floats};
+  if (promoted(operands) == kDouble) return map(out, FUNCTION(a / b), operands);
+  if (standin::is_a5()) {  // its operator corrects the instruction's last bit
+    if (divisor.is_scalar) return map(out, FUNCTION(a * b), {dividend, aclScalar{1 / divisor.scalar.value, kFloat}});
+    return map(out, FUNCTION(flushed(flushed(a) / flushed(b))), operands);
+  }
+  if (standin::get("harsh_division")) return map(out, FUNCTION(vector_unit::divide_harshly(a, b)), operands);
+  return map(out, standin::is_a2() ? FUNCTION(vector_unit::divide(a, b)) : FUNCTION(a / b), operands);
 }
 
 Work copy(const aclTensor* to, const aclTensor* from) {

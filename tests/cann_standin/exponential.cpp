@@ -1,6 +1,7 @@
 // The two exponential kernels: a plain reading of the stream's definition, with the hardware's hazards.
 #include <algorithm>
 
+#include "division.h"
 #include "philox.h"
 #include "tensors.h"
 
@@ -51,8 +52,10 @@ void fill_as_a2(const aclTensor& self, uint64_t seed, uint64_t offset, float lam
     for (int64_t tile = core * share; tile < (core + 1) * share; tile += 6) {
       const int64_t length = std::min<int64_t>(6, (core + 1) * share - tile) * kBlock;
       for (int64_t row = 0, start; (start = (row * blocks + tile) * kBlock) <= count; ++row) {
-        for (int64_t i = 0; i < length; ++i)
-          memory.set(start + i, -log_of_uniform(seed, offset / 4 + row / 4, tile * kBlock + i, row % 4, error) / lambd);
+        for (int64_t i = 0; i < length; ++i) {
+          const float log = log_of_uniform(seed, offset / 4 + row / 4, tile * kBlock + i, row % 4, error);
+          memory.set(start + i, vector_unit::divide(-log, lambd));
+        }
       }
     }
   }

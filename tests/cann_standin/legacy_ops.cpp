@@ -50,7 +50,6 @@ Work work_of(const std::string& name, const Tensors& in, const aclTensor* out, c
       {"Add", FUNCTION(a + b)},
       {"Sub", FUNCTION(a - b)},
       {"Mul", FUNCTION(a * b)},
-      {"RealDiv", FUNCTION(1. * a / b)},
       {"Neg", FUNCTION(-a)},
       {"Log", FUNCTION(std::log(a))},
       {"Less", FUNCTION(a < b)},
@@ -73,6 +72,7 @@ Work work_of(const std::string& name, const Tensors& in, const aclTensor* out, c
     for (const aclTensor& each : in) operands.emplace_back(&each);
     return map(out, functions.at(name), operands);
   }
+  if (name == "RealDiv") return divide(out, &in[0], &in[1]);
   if (name == "Cast" || name == "Identity" || name == "BroadcastTo") return copy(out, &in[0]);
   if (name == "Fill") return copy(out, &in[1]);
   if (name == "ZerosLike" || name == "OnesLike") return sequence(out, name == "OnesLike", 0);

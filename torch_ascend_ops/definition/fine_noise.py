@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..core.box import Box, Shard
+from .division import divide_moderate_
 from .stream import ROUND
 
 CELL = 2.0**-24
@@ -38,7 +39,8 @@ def steps_for(box: Box, device: torch.device) -> Tensor:
 def places(following: Tensor, steps: Tensor) -> Tensor:
     """Uniform in (0, 1). The last dim of `following` has the two values after the noise."""
     a, b = following[..., :1], following[..., 1:]
-    return ((a / (a + b) + 2) + steps).frac_()  # adding 2 rounds to a multiple of 1 / PLACES
+    share = divide_moderate_(a.clone(), a + b)
+    return ((share + 2) + steps).frac_()  # adding 2 rounds to a multiple of 1 / PLACES
 
 
 def spread(noise: Tensor, place: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .division import invert_power_of_two
 from .sampling import are_valid
 from .tickets import INVALID_TICKET, LAST_TOKEN, NO_TICKET, is_large
 
@@ -12,7 +13,7 @@ _HALF = 2**31
 
 def _inverse_power(x: Tensor) -> Tensor:
     """2^-e for `x` in [2^e, 2^(e + 1))."""
-    return (0x7F000000 - (x.view(torch.int32) & 0x7F800000)).view(torch.float32)
+    return invert_power_of_two((x.view(torch.int32) & 0x7F800000).view(torch.float32))
 
 
 def _masses(weights: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .division import divide_exponents_
 from .tickets import INVALID_TICKET, LAST_TOKEN, NO_TICKET, is_large, scores_of, tickets_of
 
 MASS_BITS = 38
@@ -61,13 +62,23 @@ def halving_for(temperature: Tensor) -> Tensor:
 
 
 def lifting_for(temperature: Tensor) -> Tensor:
-    """A factor for both sides of the division. It changes no weight, but a 950 divides as if denormals were 0."""
-    return (temperature < 2.0**-100).to(temperature.dtype) * 2.0**64 + 1  # the sum rounds to 2**64
+    """A factor for both sides of the division. It changes no quotient, and keeps those that matter from denormals.
+
+    A 950 divides as if they were 0, and the repair of a quotient needs a remainder that does not underflow.
+    """
+    return (temperature < 2.0**-64).to(temperature.dtype) * 2.0**64 + 1  # the sum rounds to 2**64
 
 
-def exponents_of(logits: Tensor, largest: Tensor, temperature: Tensor) -> Tensor:
+def exponent_fractions(logits: Tensor, largest: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
+    """The dividends and the divisors of `(logits - largest) / temperature`."""
     half, lift = halving_for(temperature), lifting_for(temperature)
-    return (logits * half - largest * half) * lift / (temperature * half * lift)
+    return (logits * half - largest * half) * lift, temperature * half * lift
+
+
+def rough_exponents(logits: Tensor, largest: Tensor, temperature: Tensor) -> Tensor:
+    """By the device's own division, which is differentiable but may be 1 ulp off."""
+    dividends, divisors = exponent_fractions(logits, largest, temperature)
+    return dividends / divisors
 
 
 def _masses(weights: Tensor) -> Tensor:
@@ -79,7 +90,9 @@ def _filtered(
     logits: Tensor, temperature: Tensor, top_k: Tensor | None, top_p: Tensor | None, min_p: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The weights of float32 logits, and the tokens that top-k, top-p and then min-p keep. Settings are [B, 1]."""
-    weights, kept = exp_exactly(exponents_of(logits, logits.amax(-1, keepdim=True), temperature)), logits > -math.inf
+    largest = logits.amax(-1, keepdim=True)
+    weights = exp_exactly(divide_exponents_(*exponent_fractions(logits, largest, temperature)))
+    kept = logits > -math.inf
     if top_k is not None or top_p is not None:
         # Of equal logits the earlier ranks higher, as in argmax.
         ranked, order = logits.sort(dim=-1, descending=True, stable=True)

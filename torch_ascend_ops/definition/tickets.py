@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InvalidArgumentError
+from .division import divide_moderate_
 
 NO_TICKET = 0  # no token has a positive weight
 INVALID_TICKET = 2**63 - 1  # some weight is NaN, infinite or negative
@@ -29,7 +30,8 @@ def is_large(weights: Tensor) -> Tensor:
 
 def scores_of(weights: Tensor, noise: Tensor, large: Tensor) -> Tensor:
     """`weights / noise`, times a power of two that keeps the quotients that matter from overflow and underflow."""
-    return weights * torch.where(large, 2.0**-64, torch.full_like(large, 2.0**64, dtype=torch.float32)) / noise
+    scaled = weights * torch.where(large, 2.0**-64, torch.full_like(large, 2.0**64, dtype=torch.float32))
+    return divide_moderate_(scaled, noise)
 
 
 def tickets_of(scores: Tensor, large: Tensor, tokens: Tensor) -> Tensor:

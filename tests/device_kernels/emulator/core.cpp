@@ -1,5 +1,6 @@
 // One vector core of an A2: its buffer, its flags and the vector routines that the compiler calls.
 // A routine's meaning is our reading of its name. Pipes run in program order, and the logarithm is exact.
+// The division has the chip's error.
 #include "core.h"
 
 #include <algorithm>
@@ -10,6 +11,10 @@
 #include <set>
 #include <tuple>
 #include <type_traits>
+
+#include "../../cann_standin/division.h"
+
+bool harsh_division = false;  // a test may set it
 
 namespace {
 
@@ -145,6 +150,7 @@ void interleave(View x, View y, View out, View scratch) {
   write<int>(out, [&](long i) { return i % 2 ? b[i / 2] : a[i / 2]; });
 }
 
+float divide(float a, float b) { return (harsh_division ? vector_unit::divide_harshly : vector_unit::divide)(a, b); }
 float largest(float a, float b) { return a > b || a != a ? a : b; }
 float smallest(float a, float b) { return a < b || a != a ? a : b; }
 
@@ -235,7 +241,7 @@ const char* run_blocks(void (*kernel)(long, Arguments), long blocks, Arguments a
 BINARY(vadd, float, a + b)
 BINARY(vsub, float, a - b)
 BINARY(vmul, float, (a * b))
-BINARY(vdiv, float, a / b)
+BINARY(vdiv, float, divide(a, b))
 BINARY(vmax, float, largest(a, b))
 BINARY(vmin, float, smallest(a, b))
 BINARY(vadd, int32_t, a + b)
@@ -247,7 +253,7 @@ BINARY(vand, bool, (a && b))
 BINARY(vor, bool, a || b)
 WITH_SCALAR(vadds, float, a + b)
 WITH_SCALAR(vmuls, float, (a * b))
-WITH_SCALAR(vdiv, float, a / b)
+WITH_SCALAR(vdiv, float, divide(a, b))
 WITH_SCALAR(vmaxs, float, largest(a, b))
 WITH_SCALAR(vmins, float, smallest(a, b))
 WITH_SCALAR(vadds, int32_t, a + b)

@@ -13,7 +13,7 @@ from ...core.box import Shard
 from ...core.key import KEY_SCHEMA, Key
 from ...core.library import DispatchKeys, composite, kernel
 from ...core.placement import PLACEMENT_SCHEMA, UNSHARDED, Placement
-from ...definition.sampling import exponents_of
+from ...definition.sampling import rough_exponents
 from ...definition.stream import DTYPES
 from ...errors import InvalidArgumentError
 from ...routes.choice import route_for
@@ -57,7 +57,7 @@ def _relaxed(logits: Tensor, noise: Tensor, tau: Tensor, hard: bool, dim: int) -
     # The noise is float32, so it is never 0, and the sum is at least as wide.
     perturbed = logits.to(torch.promote_types(logits.dtype, torch.float32)) - noise.log()
     # The maximum goes first, or a small tau would overflow.
-    soft = exponents_of(perturbed, perturbed.detach().amax(dim, keepdim=True), tau).softmax(dim)
+    soft = rough_exponents(perturbed, perturbed.detach().amax(dim, keepdim=True), tau).softmax(dim)
     if hard:
         one_hot = torch.zeros_like(soft).scatter(dim, perturbed.argmax(dim, keepdim=True), 1.0)
         soft = one_hot + (soft - soft.detach())  # exactly one-hot, with the soft gradient

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from ...core import _torch, sharding
 from ...core.arguments import check_tensor
-from ...core.library import DispatchKeys, composite, kernel
+from ...core.library import DispatchKeys, composite, is_eager, kernel
 from ...core.transfers import upload
+from ...definition.division import divides_exactly, has_exact_inverse
 from ...definition.sampler_settings import Settings
-from ...definition.sampling import MASS_BITS, exponents_of
+from ...definition.sampling import HALVING_TEMPERATURE, MASS_BITS, exponent_fractions, rough_exponents
 from ...definition.tickets import FAULTS_OF_LOGITS, INVALID_TICKET, NO_TICKET, decide
 from ...errors import InvalidArgumentError
 from ...routes.ascend.torch_ops import place_for_arithmetic
@@ -32,6 +33,7 @@ from .arguments import (
     flat_tokens,
     see_settings,
 )
+from .quotients import divide_rows
 from .sample import MAX_LOGITS
 
 FILTER_OP, LOGPROBS_OP = "filter_logits", "token_logprobs"
@@ -84,18 +86,57 @@ def _placed(op: str, logits: Tensor, *others: Tensor) -> list[Tensor]:
 batch_by_rows(_kept_tokens)
 
 
+def _may_need_derivatives(logits: Tensor) -> bool:
+    # A transform hides whether the tensor beneath it needs a gradient.
+    return needs_grad([logits]) or _torch.may_be_in_forward_ad() or _torch.may_be_transformed()
+
+
+def _known_inverse(temperature: float | Tensor) -> float | None:
+    """A factor that does just what dividing by the temperature does, if the host knows one."""
+    if isinstance(temperature, Tensor):
+        return None
+    divisor = temperature or 1.0  # a greedy row stays as it is
+    return 1 / divisor if has_exact_inverse(divisor) else None
+
+
+def _scale_logits(keys: DispatchKeys, logits: Tensor, shift: Tensor, divisors: Tensor, settings: Settings) -> Tensor:
+    """`(logits - shift) / divisors` as a CPU rounds it, differentiable where the logits are finite."""
+    if divides_exactly(logits):
+        return (logits - shift) / divisors
+    if (inverse := _known_inverse(settings.temperature)) is not None:
+        return (logits - shift) * inverse
+    quotients = divide_rows(keys, logits.detach() - shift, divisors, FILTER_OP, False)
+    if is_eager(keys) and not _may_need_derivatives(logits):  # a traced graph may be differentiated later
+        return quotients
+    # This subtracts 0, which changes no value but brings the derivatives.
+    return quotients - rough_exponents(logits.detach(), logits, divisors)
+
+
+def _exponents(keys: DispatchKeys, logits: Tensor, largest: Tensor, divisors: Tensor, settings: Settings) -> Tensor:
+    """`(logits - largest) / divisors` of one logit a row. It is the CPU's unless it is too small to change a result."""
+    if divides_exactly(logits):
+        return rough_exponents(logits, largest, divisors)
+    if (inverse := _known_inverse(settings.temperature)) is not None and inverse > 1 / HALVING_TEMPERATURE:
+        return (logits - largest) * inverse
+    dividends, divisors = exponent_fractions(logits, largest, divisors)
+    return divide_rows(keys, dividends[:, None], divisors[:, None], LOGPROBS_OP, True)[:, 0]
+
+
 @composite(f"_filter_logits(Tensor logits, {SETTINGS_SCHEMA}) -> Tensor")
 def _filter_logits(keys: DispatchKeys, logits: Tensor, numbers: list[float], tensors: list[Tensor | None]) -> Tensor:
     tensors = list(map(sharding.whole_of, tensors))
     if sharding.is_dtensor(logits):
         return sharding.on_gathered(_filter_logits, logits, numbers, tensors)
-    _check(FILTER_OP, logits, None, Settings.of(numbers, tensors))
+    settings = Settings.of(numbers, tensors)
+    _check(FILTER_OP, logits, None, settings)
     device, kept = logits.device, _kept_tokens(keys, logits.detach(), FILTER_OP, None, numbers, tensors)
     logits, mask, *per_row = _placed(FILTER_OP, logits, *kept)
     total, largest, temperature = (each[:, None] for each in per_row)
     # A row whose quotients would overflow is moved first, which leaves its softmax as it is.
-    shift = torch.where((largest / temperature).abs() < math.inf, 0.0, largest) + total * 0
-    return torch.where(mask, (logits.float() - shift) / temperature, total * -math.inf).to(device)
+    # They overflow from exactly 2^128, so it takes no division to tell.
+    shift = torch.where(largest.abs() * 2.0**-64 < temperature * 2.0**64, 0.0, largest) + total * 0
+    scaled = _scale_logits(keys, logits.float(), shift, temperature, settings)
+    return torch.where(mask, scaled, total * -math.inf).to(device)
 
 
 @composite(f"_token_logprobs(Tensor logits, Tensor tokens, {SETTINGS_SCHEMA}) -> Tensor")
@@ -105,19 +146,19 @@ def _token_logprobs(
     tokens, tensors = sharding.whole_of(tokens), list(map(sharding.whole_of, tensors))
     if sharding.is_dtensor(logits):
         return sharding.on_gathered(_token_logprobs, logits, tokens, numbers, tensors)
-    _check(LOGPROBS_OP, logits, tokens, Settings.of(numbers, tensors))
+    settings = Settings.of(numbers, tensors)
+    _check(LOGPROBS_OP, logits, tokens, settings)
     device, kept = logits.device, _kept_tokens(keys, logits.detach(), LOGPROBS_OP, tokens, numbers, tensors)
     logits, tokens, mask, total, largest, temperature = _placed(LOGPROBS_OP, logits, tokens, *kept)
     exists = (tokens >= 0) & (tokens < logits.shape[1])
     columns = torch.where(exists, tokens, 0)[:, None]
     is_kept = mask.gather(-1, columns)[:, 0]
-    exponents = exponents_of(logits.detach().gather(-1, columns)[:, 0].float(), largest, temperature)
+    exponents = _exponents(keys, logits.detach().gather(-1, columns)[:, 0].float(), largest, temperature, settings)
     logprobs = torch.where(exists, torch.where(is_kept, exponents, -math.inf) - total.log(), math.nan)
-    # A transform hides whether the tensor beneath it needs a gradient.
-    if not (needs_grad([logits]) or _torch.may_be_in_forward_ad() or _torch.may_be_transformed()):
+    if not _may_need_derivatives(logits):
         return logprobs.to(device)
     # The value stays that of the sampler's own masses. torch's softmax gives only the derivatives.
-    scaled = torch.where(mask, exponents_of(logits.float(), largest[:, None], temperature[:, None]), -math.inf)
+    scaled = torch.where(mask, rough_exponents(logits.float(), largest[:, None], temperature[:, None]), -math.inf)
     by_torch = torch.where(logprobs > -math.inf, scaled.log_softmax(-1).gather(-1, columns)[:, 0], 0.0)
     return (logprobs + (by_torch - by_torch.detach())).to(device)
 

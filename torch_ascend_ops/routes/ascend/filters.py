@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...core.transfers import CPU, refuse_stale, upload
+from ...definition.division import has_exact_inverse
 from ...definition.sampler_settings import SETTINGS, Settings
 from ...definition.sampling import MASS_BITS, halving_for, lifting_for
 
@@ -14,9 +15,9 @@ class Filters(NamedTuple):
     """Tensors are [rows, 1] or [1, 1], on the device. None is a step that no row needs."""
 
     greedy: Tensor | None
-    # An exponent is (x * half - max * half) * lift / divisor.
+    # An exponent is (x * half - max * half) * factor / divisor.
     half: Tensor | None
-    lift: Tensor | None
+    factor: Tensor | None
     divisor: Tensor | None
     most_kept: int | None  # the largest top-k, or the vocabulary if the host cannot tell
     last_place: Tensor | None  # top-k less one, where rows differ
@@ -54,14 +55,20 @@ def filters_of(op: str, settings: Settings, vocabulary: int, device: torch.devic
         top_p = torch.where(greedy, 1.0, top_p) if top_p.is_cpu and len(top_p) > 1 else top_p
     temperature = temperature.masked_fill(greedy, 1)
     half, lift = halving_for(temperature), lifting_for(temperature)
+    if temperature.is_cpu and all(map(has_exact_inverse, temperature.unique().tolist())):
+        factor = 1 / (temperature * half)  # a product needs no repair
+        divisor = torch.ones_like(factor)
+    else:
+        factor = lift
+        divisor = temperature * half * lift
     last_place = torch.where((top_k > 0) & (top_k < vocabulary), top_k, vocabulary) - 1
     most_kept = int(last_place.max()) + 1 if last_place.is_cpu else vocabulary
     last_places = placed(last_place, most_kept - 1)
     return Filters(
         placed(greedy, False),
         placed(half, 1),
-        placed(lift, 1),
-        placed(temperature * half * lift, 1),
+        placed(factor, 1),
+        placed(divisor, 1),
         None if last_places is None and most_kept == vocabulary else most_kept,
         last_places,
         placed(top_p.clamp(min=2.0**-MASS_BITS).masked_fill(top_p == 1, 1.5), 1.5),

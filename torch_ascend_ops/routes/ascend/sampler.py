@@ -17,6 +17,7 @@ from ...core.chips import A2_ARCH
 from ...core.key import Key, RowKeys
 from ...core.transfers import CPU
 from ...definition import fine_noise
+from ...definition.division import divide_moderate_
 from ...definition.fine_noise import CELL, COARSE_BELOW, GROUP
 from ...definition.sampler_settings import Settings
 from ...definition.sampling import MASS_BITS, Kept
@@ -73,10 +74,12 @@ def _ranks(weights: Tensor, noise: Tensor) -> Tensor:
 
     The quotients span more than the positive floats, so those below 1 are mirrored onto the negative ones.
     """
-    small = (weights * 2.0**64).div_(noise).clamp_(min=2.0**-100)  # only a weight of 0 is so low
-    mirrored = torch.rsub(small.view(torch.int32), -1).view(torch.float32)
-    is_small = small < 2.0**64
-    return torch.where(is_small, mirrored, torch.mul(weights, 2.0**-64, out=small).div_(noise))
+    is_small = weights < noise
+    # Noise lies between 2^-47 and 23, so these factors make every quotient a moderate one.
+    scaled = torch.full_like(noise, 2.0**-50).masked_fill_(is_small, 2.0**64).mul_(weights)
+    scores = divide_moderate_(scaled, noise).clamp_(min=2.0**-100)  # only a weight of 0 is so low
+    mirrored = torch.rsub(scores.view(torch.int32), -1).view(torch.float32)
+    return torch.where(is_small, mirrored, scores)
 
 
 class NpuSampler(PlainTorch):
@@ -103,7 +106,7 @@ class NpuSampler(PlainTorch):
         noise = self.fine_rows(
             self.key_of_each_row(keys, weights.device), Shard.whole(weights.shape[1]), weights.device
         )
-        return weights.div_(noise).argmax(-1)
+        return divide_moderate_(weights, noise).argmax(-1)
 
     def sample_probs(self, probs: Tensor, keys: RowKeys) -> Tensor:
         top = probs.amax(-1, keepdim=True).float()

@@ -7,6 +7,7 @@ cut takes only the largest values, so it does not matter how `topk` and `sort` o
 import torch
 from torch import Tensor
 
+from ...definition.division import divide_exponents_
 from ...definition.sampling import EXP_SERIES, LN2_EXCESS, LN2_HIGH, LOG2_E, LOWEST_EXPONENT, MASS_BITS, exp_exactly
 from .filters import Filters
 
@@ -16,11 +17,9 @@ _LARGEST_TOPK = 1024  # above this, scattering the weights costs more than worki
 def _exponents(logits: Tensor, top: Tensor, filters: Filters) -> Tensor:
     logits, top = logits.float(), top.float()
     rest = logits - top if filters.half is None else (logits * filters.half).sub_(top * filters.half)
-    if filters.lift is not None:
-        rest.mul_(filters.lift)
-    if filters.divisor is not None:
-        rest.div_(filters.divisor)  # never by a number: a 950 would multiply by its reciprocal
-    return rest
+    if filters.factor is not None:
+        rest.mul_(filters.factor)
+    return rest if filters.divisor is None else divide_exponents_(rest, filters.divisor)
 
 
 def _weigh(logits: Tensor, top: Tensor, filters: Filters) -> Tensor:

@@ -10,6 +10,7 @@ from ...definition import fine_noise
 from ...definition import tickets as definition
 from . import launch
 from .distributions import exponential
+from .division import divide_moderate, repair
 from .launch import TILE, kernel
 from .words import words_in_row
 
@@ -19,6 +20,7 @@ INFINITY = tl.constexpr(float("inf"))
 FEW = tl.constexpr(64)  # the length of a vector for one or two values: only the vector unit has a logarithm
 _CELL, _COARSE_BELOW = tl.constexpr(fine_noise.CELL), tl.constexpr(fine_noise.COARSE_BELOW)
 _PLACES, _GOLDEN_STEP = tl.constexpr(fine_noise.PLACES), tl.constexpr(fine_noise.GOLDEN_STEP)
+_ULP_OF_TICKET = tl.constexpr(definition.LAST_TOKEN + 1)  # what the next larger score adds to a ticket
 _JOBS_PER_PROGRAM = 4
 
 
@@ -30,7 +32,7 @@ def jitter_of_row(seed: tl.tensor, first_block: tl.tensor, vocabulary: tl.tensor
     b_word = words_in_row(seed, first_block, vocabulary + 1, zero)
     noise, is_a = exponential(a_word + (b_word - a_word) * odd, -1.0), odd.to(tl.float32) < 1
     a, b = tl.where(is_a, noise, 0.0), tl.where(is_a, 0.0, noise)
-    share = tl.div_rn(a, tl.max(a, 0) + tl.max(b, 0))
+    share = divide_moderate(a, tl.max(a, 0) + tl.max(b, 0))
     return tl.max(share * _PLACES + 2.0**23, 0).to(tl.int32) - 2**23
 
 
@@ -58,14 +60,18 @@ def race_tile(
         scaled = weights * tl.where(is_large, 2.0**-64, 2.0**64)
         groups = (token.to(tl.int32) + places) >> 7
         jitter = (((row_jitter + groups * _GOLDEN_STEP) & (_PLACES - 1)).to(tl.float32) + 0.5) * (1 / _PLACES)
-        # No noise is below this bound, so a tile of light tokens needs none.
+        # All noise is well above this bound, so a tile of light tokens needs none.
         if ticket_of(tl.max(tl.div_rn(scaled, jitter * _CELL), 0), is_large, token) > best:
             noise = exponential(words_in_row(seed, first_block, element, places), -1.0)
             fine = tl.where(noise < _COARSE_BELOW, noise + (jitter - 0.5) * _CELL, noise)
-            scores = tl.div_rn(scaled, tl.where(noise < 1.5 * _CELL, jitter * (1.5 * _CELL), fine))
-            top = tl.max(scores, 0)
-            winner = token + first_place(scores == top, places.to(tl.float32)).to(tl.int32)
-            best = tl.maximum(best, ticket_of(top, is_large, winner))
+            fine = tl.where(noise < 1.5 * _CELL, jitter * (1.5 * _CELL), fine)
+            rough_scores = tl.div_rn(scaled, fine)
+            # They may be 1 ulp off. Few tiles come that near to winning, and only those are repaired.
+            if ticket_of(tl.max(rough_scores, 0), is_large, token) + _ULP_OF_TICKET > best:
+                scores = repair(rough_scores, scaled, fine)
+                top = tl.max(scores, 0)
+                winner = token + first_place(scores == top, places.to(tl.float32)).to(tl.int32)
+                best = tl.maximum(best, ticket_of(top, is_large, winner))
     return best
 
 

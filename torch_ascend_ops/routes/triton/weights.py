@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+from .division import divide_moderate
+
 _LOWEST_EXPONENT = tl.constexpr(-87.0)
 _LOG2_E, _LN2_HIGH, _LN2_EXCESS, _C6, _C5, _C4, _C3 = (
     tl.constexpr(float.fromhex(digits))
@@ -27,9 +29,10 @@ def _exp_exactly(exponents: tl.tensor) -> tl.tensor:
 @triton.jit
 def weights_of(logits: tl.tensor, top: tl.tensor, temperature: tl.tensor) -> tl.tensor:
     half = tl.where(temperature >= 2.0**100, 0.5, 1.0)
-    # A 950's division flushes denormals. Scaling both sides is exact wherever the weight is not 0.
-    lift = tl.where(temperature < 2.0**-100, 2.0**64, 1.0)
-    return _exp_exactly(tl.div_rn((logits * half - top * half) * lift, temperature * half * lift))
+    # Scaling both sides keeps the division away from denormals, and is exact wherever the weight is not 0.
+    lift = tl.where(temperature < 2.0**-64, 2.0**64, 1.0)
+    distances = (logits * half - top * half) * -lift
+    return _exp_exactly(divide_moderate(distances, temperature * half * lift) * -1.0)
 
 
 @triton.jit
