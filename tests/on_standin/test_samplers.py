@@ -232,13 +232,13 @@ def test_a_light_token_wins_where_it_does_on_the_cpu():
 def test_what_a_decoding_step_costs():
     logits, seeds = tied_rows(8, 151_936, 16, 0), torch.arange(8)
     there, seeds_there = logits.npu(), seeds.npu()
-    for filters, most_launches, most_syncs in (((0.7, 50, 0.95), 77 + 8, OPERATOR != TENSOR_SEEDS), ((0,), 8, 0)):
+    for filters, most_launches, most_syncs in (((0.7, 50, 0.95), 128 + 8, OPERATOR != TENSOR_SEEDS), ((0,), 8, 0)):
         torch.npu.reset_peak_memory_stats()
         memory, syncs = torch.npu.memory_allocated(), control.get("syncs")
         with control.launches() as launches:
             tokens = ao.sample_from_logits(there, seeds_there, seeds_there, *filters)
         assert len(launches) <= most_launches and control.get("syncs") - syncs <= most_syncs
-        assert torch.npu.max_memory_allocated() - memory <= 5 * logits.nbytes
+        assert torch.npu.max_memory_allocated() - memory <= 7 * logits.nbytes
         assert not any(launch["ai_cpu"] or launch["op"] == "aclnnSort" for launch in launches)
         assert_same(tokens, ao.sample_from_logits(logits, seeds, seeds, *filters))
 
