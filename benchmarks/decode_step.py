@@ -85,6 +85,8 @@ def main() -> None:
         "multinomial of 8": lambda: ao.multinomial(logits, 8, seeds[0]),
         "multinomial of 8, with replacement": lambda: ao.multinomial(logits, 8, seeds[0], replacement=True),
         "token_logprobs, top-k 50, top-p 0.95": lambda: ao.token_logprobs(logits, positions, 0.7, 50, 0.95),
+        "filter_logits, top-k 50, top-p 0.95": lambda: ao.filter_logits(logits, 0.7, 50, 0.95),
+        "the same at temperature 1": lambda: ao.filter_logits(logits, 1.0, 50, 0.95),
         "fold_in": lambda: ao.fold_in(seeds, positions),
     }
     prove_routes()
