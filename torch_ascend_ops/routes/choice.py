@@ -3,7 +3,7 @@
 import functools
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager
 
 import torch
@@ -70,6 +70,22 @@ _chosen: dict[tuple[Job, torch.device, str | Route, bool], Route] = {}
 _faults: dict[tuple[Route, Job, torch.device], str | None] = {}
 _warned: set[str] = set()
 _choosing = threading.RLock()
+_revision = 0  # counts the times that choices were withdrawn
+
+
+def choice_state(device: torch.device) -> Hashable:
+    """While this stays the same, `route_for` gives the same route for the same job. Read it before `route_for`."""
+    return _revision, _backend.fixed or _backend.get(), is_npu(device) and torch_ops.compiles_ops()
+
+
+def forget_choices() -> None:
+    """For tests: every route is unproved again, and every warning unsaid, as in a new process."""
+    global _revision
+    with _choosing:
+        _chosen.clear()
+        _faults.clear()
+        _warned.clear()
+        _revision += 1
 
 
 def route_for(op: str, job: Job, device: torch.device) -> Route:
