@@ -86,7 +86,7 @@ def test_the_finest_noise_has_the_cpus_place_in_its_cell(division):
         assert ROUTE.probs_tickets(*arguments) == NATIVE_CPU.probs_tickets(*arguments)
 
 
-@pytest.mark.parametrize("temperature", [1e-44, 1e-39, 1e-29, 1e-19, 0.7, 1.0, 3e19, 3e37])
+@pytest.mark.parametrize("temperature", [1e-44, 2.0**-140, 1e-36, 1e-19, 0.7, 1.0, 3e19, 2.0**124, 3e37])
 def test_masses_and_photo_finishes_of_logits(division, temperature):
     logits = (photo_finishes(24, 300)[0].double().log() * temperature).float()
     keys, settings = keys_at_start(range(24), 300), Settings(temperature)

@@ -16,6 +16,7 @@ from torch_ascend_ops.core.key import RowKeys
 from torch_ascend_ops.core.placement import UNSHARDED
 from torch_ascend_ops.definition.sampling import exp_exactly
 from torch_ascend_ops.definition.stream import offset_increment
+from torch_ascend_ops.ops.sampling import quotients
 from torch_ascend_ops.routes.choice import NATIVE_CPU, route_for
 from torch_ascend_ops.routes.jobs import Job, Kind
 from torch_ascend_ops.routes.proof import SMALLEST_SEED, SMALLEST_TOKEN
@@ -110,6 +111,16 @@ def test_filter_logits_gives_ieee_quotients(where):
     else:
         got = ao.filter_logits(logits.npu(), temperatures.to(where))
     assert_same_bits(got, ieee_quotients(logits, temperatures[:, None]))
+
+
+def test_large_logits_are_divided_in_slabs(monkeypatch):
+    monkeypatch.setattr(quotients, "_SLAB", 25_000)
+    logits, divisors = torch.randn(41, 10_000), torch.rand(41, 1) + 0.5
+    there = logits.npu(), divisors.npu()
+    torch.npu.reset_peak_memory_stats()
+    before = torch.npu.memory_allocated()
+    assert_same_bits(torch.ops.ascend._divide_rows(*there, "test", False), ieee_quotients(logits, divisors))
+    assert torch.npu.max_memory_allocated() - before < 1.5 * logits.nbytes
 
 
 def test_a_row_is_moved_down_exactly_where_its_quotients_overflow():

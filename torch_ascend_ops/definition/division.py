@@ -62,9 +62,10 @@ def divide_moderate_(dividends: Tensor, divisors: Tensor) -> Tensor:
 
 
 def divide_exponents_(dividends: Tensor, divisors: Tensor) -> Tensor:
-    """As `divide_moderate_`, for dividends of at most 0, and for quotients of any size from 2^-98 on, overflow included.
+    """As `divide_moderate_`, for the dividends and divisors of `exponent_fractions`. Its dividends are at most 0.
 
-    The dividend must be 0 or at least 2^-98 in size too. A smaller exponent has the weight 1, whatever its last bit.
+    The result is IEEE's, overflow included, unless the dividend or the quotient is below 2^-98 in size. Such an
+    exponent has the weight 1, whatever its last bit.
     """
     if divides_exactly(dividends):
         return dividends.div_(divisors)

@@ -15,6 +15,8 @@ from ...errors import InvalidArgumentError
 from ..contract import check_memory
 from .arguments import batch_by_rows
 
+_SLAB = 2**24  # elements. The repair takes five times as many in scratch, and a trainer's logits can be far more
+
 
 def _quotients_like(dividends: Tensor, *arguments: Any) -> Tensor:
     return dividends.new_empty(dividends.shape)
@@ -32,8 +34,16 @@ def divide_rows(dividends: Tensor, divisors: Tensor, op: str, as_exponents: bool
         )
     check_memory(op, "dividends", dividends)
     check_memory(op, "divisors", divisors)
-    quotients = divide_exponents_(dividends.clone(), divisors) if as_exponents else divide(dividends, divisors)
-    return quotients.contiguous()
+    if as_exponents:
+        return divide_exponents_(dividends.clone(), divisors).contiguous()
+    if dividends.numel() <= _SLAB:
+        return divide(dividends, divisors).contiguous()
+    quotients = _quotients_like(dividends)
+    step = max(1, _SLAB // dividends.shape[1])
+    for first in range(0, len(dividends), step):
+        rows = slice(first, first + step)
+        quotients[rows] = divide(dividends[rows], divisors[rows])
+    return quotients
 
 
 batch_by_rows(divide_rows)

@@ -29,3 +29,14 @@ def repair(quotients: tl.tensor, dividends: tl.tensor, divisors: tl.tensor) -> t
 @triton.jit
 def divide_moderate(dividends: tl.tensor, divisors: tl.tensor) -> tl.tensor:
     return repair(tl.div_rn(dividends, divisors), dividends, divisors)
+
+
+@triton.jit
+def divide_by_scalar(dividends: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    """As `divide_moderate`, for a divisor below 2^127. A power of two, such as the temperature 1, takes one product."""
+    bits = divisor.to(tl.int32, bitcast=True)
+    if (bits & 0x7FFFFF) == 0:
+        quotients = dividends * (0x7F000000 - bits).to(tl.float32, bitcast=True)
+    else:
+        quotients = divide_moderate(dividends, divisor)
+    return quotients

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .division import divide_moderate
+from .division import divide_by_scalar
 
 _LOWEST_EXPONENT = tl.constexpr(-87.0)
 _LOG2_E, _LN2_HIGH, _LN2_EXCESS, _C6, _C5, _C4, _C3 = (
@@ -32,7 +32,7 @@ def weights_of(logits: tl.tensor, top: tl.tensor, temperature: tl.tensor) -> tl.
     # Scaling both sides keeps the division away from denormals, and is exact wherever the weight is not 0.
     lift = tl.where(temperature < 2.0**-64, 2.0**64, 1.0)
     distances = (logits * half - top * half) * -lift
-    return _exp_exactly(divide_moderate(distances, temperature * half * lift) * -1.0)
+    return _exp_exactly(divide_by_scalar(distances, temperature * half * lift) * -1.0)
 
 
 @triton.jit
