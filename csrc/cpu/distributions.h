@@ -65,10 +65,12 @@ struct Normal : DefaultTraits {
 };
 
 struct Bernoulli : DefaultTraits {
-  static constexpr int kReals = 1;
+  static constexpr int kReals = kDigits;
   static constexpr bool kGivesIntegers = true;
 
-  explicit Bernoulli(const double* reals) : one(reals[0]) {}
+  explicit Bernoulli(const double* digits) : last_cell(digits), one(digits[0] + (last_cell.exists() ? 0x1p-23 : 0)) {}
+
+  const SplitCell* split_cell() const { return last_cell.exists() ? &last_cell : nullptr; }
 
   template <class Format>
   void transform(const uint32_t* words, int64_t count, typename Format::Element* out) const {
@@ -77,6 +79,7 @@ struct Bernoulli : DefaultTraits {
     }
   }
 
+  SplitCell last_cell;
   Chance one;
 };
 
@@ -123,12 +126,43 @@ struct Randint : DefaultTraits {
   uint64_t count_less_one, low;
 };
 
+// The word order says which words a job's elements get, and hands them to the Transform.
+template <class Values>
+void fill_with(const FillJob& job) {
+  const Values values(job.draw.reals.data());
+  (job.draw.lanes ? fill_grid : Line::fill)(job, Transform(values, job.draw.dtype));
+}
+
+template <class Values>
+void transform_with(const uint32_t* words, int64_t count, const Draw& draw, void* out) {
+  const Values values(draw.reals.data());
+  Transform(values, draw.dtype)(words, count, out, draw.operand);
+}
+
+template <class Values>
+constexpr Distribution distribution(const char* name) {
+  static_assert(Values::kReals <= Draw::kMaxReals && kTileLanes % Values::kStep == 0);
+  constexpr unsigned kFloats = bit_of(DType::kFloat32) | bit_of(DType::kFloat16) | bit_of(DType::kBFloat16);
+  constexpr unsigned kIntegers =
+      bit_of(DType::kInt8) | bit_of(DType::kInt16) | bit_of(DType::kInt32) | bit_of(DType::kInt64);
+  constexpr bool kNeedsOneWord = Values::kWords == 1 && Values::kTogether == 1 && !std::is_same_v<Values, Bernoulli>;
+  return {name,
+          Values::kReals,
+          (Values::kGivesFloats ? kFloats : 0) | (Values::kGivesIntegers ? kIntegers : 0),
+          Values::kTakesOperand,
+          kNeedsOneWord && !Values::kTakesOperand,
+          fill_with<Values>,
+          transform_with<Values>};
+}
+
 constexpr Distribution kDistributions[] = {
-    distribution<Exponential, Rounds>("exponential"),
-    distribution<Uniform, Line>("uniform"),
-    distribution<Normal, Line>("normal"),
-    distribution<TruncatedNormal, Line>("trunc_normal"),
-    distribution<Bernoulli, Line>("bernoulli"),
-    distribution<Dropout, Line>("dropout"),
-    distribution<Randint, Line>("randint"),
+    distribution<Exponential>("exponential"),
+    distribution<Uniform>("uniform"),
+    distribution<Normal>("normal"),
+    distribution<TruncatedNormal>("trunc_normal"),
+    distribution<Bernoulli>("bernoulli"),
+    distribution<Dropout>("dropout"),
+    distribution<Randint>("randint"),
+    distribution_in_float64<Uniform64>("uniform in float64"),
+    distribution_in_float64<Normal64>("normal in float64"),
 };

@@ -11,12 +11,14 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <type_traits>
 #include <vector>
 
 #include "box.h"
 
 namespace ascend {
 
+// The grid of the exponential's stream, from which the samplers take their noise.
 constexpr int64_t kLanes = 159744;
 constexpr int64_t kRound = 4 * kLanes;
 
@@ -24,15 +26,21 @@ constexpr uint32_t kMultiplier0 = 0xD2511F53, kMultiplier1 = 0xCD9E8D57;
 constexpr uint32_t kKeyStep0 = 0x9E3779B9, kKeyStep1 = 0xBB67AE85;
 
 // An integer's sign does not change how it is stored, and a bool is a byte.
-enum class DType : int { kFloat32, kFloat16, kBFloat16, kInt8, kInt16, kInt32, kInt64 };
+enum class DType : int { kFloat32, kFloat16, kBFloat16, kInt8, kInt16, kInt32, kInt64, kFloat64 };
 
+constexpr unsigned bit_of(DType dtype) { return 1u << int(dtype); }
+
+// Whether its values are worked out in float32.
 constexpr bool is_float(DType dtype) { return dtype < DType::kInt8; }
 
 constexpr int64_t item_size(DType dtype) {
-  return is_float(dtype) ? (dtype == DType::kFloat32 ? 4 : 2) : 1 << (int(dtype) - int(DType::kInt8));
+  constexpr int8_t kSizes[] = {4, 2, 2, 1, 2, 4, 8, 8};
+  return kSizes[int(dtype)];
 }
 
-// What words become.
+constexpr int64_t kLaneStep = 256;  // threads share a grid's lanes in whole tiles
+
+// Which words a fill draws, and what they become.
 struct Draw {
   static constexpr int kMaxReals = 21;
 
@@ -40,6 +48,7 @@ struct Draw {
   DType dtype;
   std::array<double, kMaxReals> reals;  // `Draw.parameters` of definition/distributions.py
   const void* operand = nullptr;        // laid out as the result is, and of its dtype
+  int64_t lanes = 0;                    // of the word order's grid, a multiple of kLaneStep; 0 for the line
 };
 
 // Some of the elements of one piece of a tensor.
@@ -68,7 +77,7 @@ struct RowStreams {
   uint64_t first_block(int64_t row) const { return positions[row] * increment / 4; }
 };
 
-// A row's result is a ticket, as docs/sampling.md describes. The larger of two tickets wins.
+// A row's result is a ticket, as definition/tickets.py describes. The larger of two tickets wins.
 constexpr int64_t kNoTicket = 0;
 constexpr int64_t kInvalidTicket = std::numeric_limits<int64_t>::max();
 constexpr int64_t kTokenMask = 0x7FFFFFFF;
@@ -124,14 +133,15 @@ struct KeptJob {
 
 struct Distribution {
   const char* name;
-  int reals;  // how many it takes
-  bool gives_floats, gives_integers, takes_operand;
-  bool is_in_rounds;  // and else in the layout `line`, which has no offset and no pieces
+  int reals;        // how many it takes
+  unsigned dtypes;  // a bit for each that it gives
+  bool takes_operand;
+  bool fits_a_grid;  // and else it needs the line, where an element's neighbours share its block
   void (*fill)(const FillJob& job);
-  // Philox words to values: the second half of `fill`, apart so that it can be tested on every input.
+  // Philox words to values: the second half of `fill`, apart so that it can be tested on every input. Not in float64.
   void (*transform)(const uint32_t* words, int64_t count, const Draw& draw, void* out);
 
-  bool gives(DType dtype) const { return is_float(dtype) ? gives_floats : gives_integers; }
+  bool gives(DType dtype) const { return dtypes & bit_of(dtype); }
 };
 
 // These need the standard floating-point mode, which run.h sets.

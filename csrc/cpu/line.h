@@ -1,9 +1,8 @@
-// The layout `line` of docs/stream.md: block `b` holds words `4 b` to `4 b + 3`.
+// The word order `line` of docs/stream.md: block `b` holds words `4 b` to `4 b + 3`. An epoch is the 2^32 blocks whose
+// numbers have the same high half.
 
 class Line {
  public:
-  static constexpr bool kIsInRounds = false;
-
   static void fill(const FillJob& job, const Transform& transform) {
     for (Line line(job, transform); line.local_ < job.end;) {
       const uint32_t epoch = line.epoch();
@@ -69,6 +68,7 @@ class Line {
       philox.line(block() + b, std::min(kBlocks, blocks - b), words + 4 * b);
     }
     transform_(words, count, out(), operand());
+    settle(words, count, out(), [&](int64_t b) { return block() + b; });
     advance(count);
   }
 
@@ -82,7 +82,8 @@ class Line {
     if (operand()) std::memset(values, 0, (kBlocks << shift_) * size_);
     char* destination = out();
     int64_t blocks = 0, cut_count = 0;
-    for (const uint32_t ours = epoch(); blocks < kBlocks && local_ < job_.end && epoch() == ours && !is_direct();) {
+    const uint32_t ours = epoch();
+    while (blocks < kBlocks && local_ < job_.end && epoch() == ours && !is_direct()) {
       const int64_t count = within(left_ >= 2 * kShortRun ? 1 : kBlocks - blocks);
       const Cut cut = cuts[cut_count++] = {((blocks << shift_) + into_block()) * size_, count * size_};
       if (operand()) std::memcpy(values + cut.first, operand(), cut.bytes);
@@ -91,8 +92,21 @@ class Line {
     }
     philox.scattered_line(lanes, blocks, words);
     transform_(words, blocks << shift_, values, values);
+    settle(words, blocks << shift_, values, [&](int64_t b) { return uint64_t{ours} << 32 | lanes[b]; });
     for (int64_t c = 0; c < cut_count; destination += cuts[c++].bytes) {
       std::memcpy(destination, values + cuts[c].first, cuts[c].bytes);
+    }
+  }
+
+  // The transform wrote a 1 for the whole of a split cell. This takes back those that later digits refuse.
+  template <class BlockAt>
+  void settle(const uint32_t* words, int64_t count, char* values, BlockAt block_at) const {
+    const SplitCell* cell = transform_.split_cell;
+    if (!cell || !cell->may_hold_any(words, count)) return;
+    for (int64_t i = 0; i < count; ++i) {
+      if (cell->holds(words[i]) && !cell->comes_up(job_.seed, block_at(i / 4), i % 4)) {
+        std::memset(values + i * size_, 0, size_);
+      }
     }
   }
 
@@ -101,18 +115,4 @@ class Line {
   const int shift_;  // from elements to blocks
   const int64_t size_;
   int64_t local_, index_, left_;  // the next element, here and in the whole tensor, and how much of its run is left
-};
-
-// The `m` of a word: its low 23 bits, as a fraction.
-inline F32 fraction_of(U32 word) { return (F32)((word & 0x7FFFFF) | 0x3F800000) - 1.0f; }
-
-// Compares `m` with a probability, in integers.
-class Chance {
- public:
-  explicit Chance(double p) : limit_(std::ceil(p * 0x1p23)) {}
-
-  I32 comes_up(U32 word) const { return (I32)(word & 0x7FFFFF) < limit_; }
-
- private:
-  int32_t limit_;
 };

@@ -1,6 +1,7 @@
 // Python bindings. Callers pass addresses, and have checked the tensors behind them.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <sys/mman.h>
 
 #include <stdexcept>
 #include <string>
@@ -26,8 +27,7 @@ void* elements_at(uintptr_t address, int64_t count) {
   return pointer<void>(address);
 }
 
-Draw draw_of(const Kernels& kernels, int distribution, const std::vector<double>& reals, int dtype,
-             uintptr_t operand = 0) {
+Draw draw_of(const Kernels& kernels, int distribution, const std::vector<double>& reals, int dtype) {
   if (distribution < 0 || distribution >= kernels.distribution_count) {
     throw std::invalid_argument("there is no distribution " + std::to_string(distribution));
   }
@@ -36,11 +36,10 @@ Draw draw_of(const Kernels& kernels, int distribution, const std::vector<double>
     throw std::invalid_argument(std::string(wanted.name) + " takes " + std::to_string(wanted.reals) + " reals, got " +
                                 std::to_string(reals.size()));
   }
-  if (dtype < 0 || dtype > int(DType::kInt64) || !wanted.gives(DType(dtype)) ||
-      wanted.takes_operand != (operand != 0)) {
-    throw std::invalid_argument(std::string(wanted.name) + " does not take this dtype or this operand");
+  if (dtype < 0 || dtype > int(DType::kFloat64) || !wanted.gives(DType(dtype))) {
+    throw std::invalid_argument(std::string(wanted.name) + " does not take this dtype");
   }
-  Draw draw{distribution, DType(dtype), {}, pointer<void>(operand)};
+  Draw draw{distribution, DType(dtype), {}};
   std::copy(reals.begin(), reals.end(), draw.reals.begin());
   return draw;
 }
@@ -65,26 +64,67 @@ Matrix matrix_of(const MatrixFields& fields) {
   return {elements_at(address, shape[0] * shape[1]), DType(dtype), shape[1], strides[0], strides[1]};
 }
 
-void fill(const Kernels& kernels, uintptr_t out, int dtype, int distribution, const std::vector<double>& reals,
-          int64_t seed, uint64_t offset, const BoxFields& fields, int64_t piece_begin, int64_t piece_end,
-          uintptr_t operand) {
-  const Box box = box_of(fields);
-  run_fill(kernels, elements_at(out, box.count()), draw_of(kernels, distribution, reals, dtype, operand), seed, offset,
-           box, piece_begin, piece_end);
+using PieceFields = std::vector<std::tuple<int64_t, int64_t, uint64_t>>;
+
+std::vector<Piece> pieces_of(const PieceFields& fields) {
+  std::vector<Piece> pieces;
+  for (const auto& [begin, end, extra_offset] : fields) pieces.push_back({begin, end, extra_offset});
+  return pieces;
 }
 
-void fill_rows(const Kernels& kernels, uintptr_t out, int dtype, int distribution, const std::vector<double>& reals,
-               uintptr_t seeds, int64_t rows, uint64_t offset, const BoxFields& fields, int64_t piece_begin,
-               int64_t piece_end, uintptr_t operand) {
-  const Box box = box_of(fields);
-  run_fill_rows(kernels, elements_at(out, rows * box.count()), draw_of(kernels, distribution, reals, dtype, operand),
-                pointer<int64_t>(seeds), rows, offset, box, piece_begin, piece_end);
-}
+// All of a fill but its memory and its key, so that Python converts these once for many calls.
+class Fill {
+ public:
+  Fill(int dtype, int distribution, const std::vector<double>& reals, int64_t lanes, const BoxFields& box,
+       const PieceFields& pieces)
+      : draw_(draw_of(current_kernels(), distribution, reals, dtype)), box_(box_of(box)), pieces_(pieces_of(pieces)) {
+    if (lanes < 0 || lanes % kLaneStep || (lanes && !this->distribution().fits_a_grid)) {
+      throw std::invalid_argument(std::string(this->distribution().name) + " does not take this word order");
+    }
+    draw_.lanes = lanes;
+  }
+
+  void run(uintptr_t out, uintptr_t operand, int64_t seed, uint64_t offset) const {
+    for (const Piece& piece : pieces_) {
+      run_fill(current_kernels(), elements_at(out, box_.count()), draw_with(operand), seed, offset + piece.extra_offset,
+               box_, piece.begin, piece.end);
+    }
+  }
+
+  void run_rows(uintptr_t out, uintptr_t operand, uintptr_t seeds, int64_t seed_stride, int64_t rows,
+                uint64_t offset) const {
+    std::vector<int64_t> copied(rows);  // because `out` may hold them
+    for (int64_t row = 0; row < rows; ++row) copied[row] = pointer<int64_t>(seeds)[row * seed_stride];
+    for (const Piece& piece : pieces_) {
+      run_fill_rows(current_kernels(), elements_at(out, rows * box_.count()), draw_with(operand), copied.data(), rows,
+                    offset + piece.extra_offset, box_, piece.begin, piece.end);
+    }
+  }
+
+ private:
+  const Distribution& distribution() const { return current_kernels().distributions[draw_.distribution]; }
+
+  Draw draw_with(uintptr_t operand) const {
+    if (distribution().takes_operand != (operand != 0)) {
+      throw std::invalid_argument(std::string(distribution().name) + " does not take this operand");
+    }
+    Draw draw = draw_;
+    draw.operand = pointer<void>(operand);
+    return draw;
+  }
+
+  Draw draw_;
+  Box box_;
+  std::vector<Piece> pieces_;
+};
 
 void transform(const Kernels& kernels, uintptr_t words, int64_t count, int distribution,
                const std::vector<double>& reals, int dtype, uintptr_t out) {
-  run_transform(kernels, pointer<uint32_t>(words), count, draw_of(kernels, distribution, reals, dtype),
-                pointer<void>(out));
+  const Draw draw = draw_of(kernels, distribution, reals, dtype);
+  if (!kernels.distributions[distribution].transform || kernels.distributions[distribution].takes_operand) {
+    throw std::invalid_argument("this distribution needs more than words");
+  }
+  run_transform(kernels, pointer<uint32_t>(words), count, draw, pointer<void>(out));
 }
 
 void sample_probs(const Kernels& kernels, const MatrixFields& probs, uintptr_t seeds, uintptr_t positions,
@@ -97,10 +137,9 @@ void sample_probs(const Kernels& kernels, const MatrixFields& probs, uintptr_t s
 }
 
 void top_tickets(const Kernels& kernels, const MatrixFields& probs, uintptr_t seeds, bool is_per_row, uint64_t offset,
-                 const std::vector<std::tuple<int64_t, int64_t, uint64_t>>& listed, int64_t count, uintptr_t tickets) {
+                 const PieceFields& listed, int64_t count, uintptr_t tickets) {
   const auto [rows, columns] = std::get<2>(probs);
-  std::vector<Piece> pieces;
-  for (const auto& [begin, end, extra_offset] : listed) pieces.push_back({begin, end, extra_offset});
+  const std::vector<Piece> pieces = pieces_of(listed);
   if (count < 1 || count > columns || pieces.empty() || pieces.back().end != (is_per_row ? 1 : rows) * columns) {
     throw std::invalid_argument("the count or the pieces do not fit the weights");
   }
@@ -134,9 +173,11 @@ void fold_in_all(uintptr_t seeds, uintptr_t ids, int64_t count, uintptr_t out) {
 }
 
 // The callable is never freed, because Python may have gone by then.
-void set_openmp_at(uintptr_t parallel, uintptr_t thread_number, uintptr_t team_size, py::function get_num_threads) {
+void set_openmp_at(uintptr_t parallel, uintptr_t thread_number, uintptr_t team_size, uintptr_t set_threads,
+                   py::function get_num_threads) {
   set_openmp({reinterpret_cast<decltype(OpenMp::parallel)>(parallel), reinterpret_cast<int (*)()>(thread_number),
-              reinterpret_cast<int (*)()>(team_size), get_num_threads.release().ptr()});
+              reinterpret_cast<int (*)()>(team_size), reinterpret_cast<void (*)(int)>(set_threads),
+              get_num_threads.release().ptr()});
 }
 
 std::vector<std::string> distribution_names(const Kernels& kernels) {
@@ -145,28 +186,39 @@ std::vector<std::string> distribution_names(const Kernels& kernels) {
   return names;
 }
 
-struct StandardFloatsContext {};
+// Faulting in a new tensor's small pages takes several times as long as filling it.
+void ask_for_huge_pages([[maybe_unused]] uintptr_t address, [[maybe_unused]] uintptr_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t skipped = -address % kHugePage;
+  if (bytes > skipped)
+    madvise(pointer<void>(address + skipped), (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
 
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
   py::class_<Kernels>(module, "Kernels")
       .def_readonly("name", &Kernels::name)
-      .def("fill", fill)
-      .def("fill_rows", fill_rows)
       .def("transform", transform)
       .def("sample_probs", sample_probs)
       .def("top_tickets", top_tickets)
       .def("sample_logits", sample_logits)
       .def("kept_tokens", kept_tokens);
-  py::class_<StandardFloatsContext>(module, "StandardFloats")
-      .def(py::init<>())
-      .def("__enter__", [](const StandardFloatsContext&) { hold_standard_floats(); })
-      .def("__exit__", [](const StandardFloatsContext&, const py::args&) { release_standard_floats(); });
+  py::class_<Fill>(module, "Fill")
+      .def(py::init<int, int, const std::vector<double>&, int64_t, const BoxFields&, const PieceFields&>())
+      .def("run", &Fill::run)
+      .def("run_rows", &Fill::run_rows);
+  py::class_<StandardFloatsScope>(module, "StandardFloats")
+      .def(py::init<int64_t>(), py::arg("elements") = 0)
+      .def("__enter__", &StandardFloatsScope::enter)
+      .def("__exit__", [](StandardFloatsScope& scope, const py::args&) { scope.exit(); });
   module.attr("DISTRIBUTIONS") = distribution_names(current_kernels());
   module.def("supported_kernels", supported_kernels, py::return_value_policy::reference);
   module.def("current_kernels", current_kernels, py::return_value_policy::reference);
   module.def("use_kernels", use_kernels);
+  module.def("ask_for_huge_pages", ask_for_huge_pages);
   module.def("fold_in", fold_in_all);
   module.def("set_parallel_for", [](uintptr_t address) { set_parallel_for(reinterpret_cast<ParallelFor>(address)); });
   module.def("set_openmp", set_openmp_at);

@@ -1,4 +1,4 @@
-// The layout of docs/stream.md: rounds of four rows, where a lane's Philox block has one word for each row.
+// The word order `grid` of docs/stream.md: rounds of four rows, where a lane's Philox block has one word for each row.
 
 using Tile = uint32_t[4 * kTileLanes];
 
@@ -12,7 +12,7 @@ inline void generate_tile(const Philox& philox, unsigned words, uint32_t first_l
 // Walks the job's elements in one row of the stream, a run of neighbouring lanes at a time.
 class RowCursor {
  public:
-  static constexpr int64_t kFinished = 2 * kLanes;  // beyond every tile
+  static constexpr int64_t kFinished = int64_t{1} << 40;  // beyond every tile
 
   int64_t local, lane, run_end;
 
@@ -45,8 +45,9 @@ class RowCursor {
 // The four rows of a round share their Philox blocks, so they are swept together.
 inline void fill_round(const FillJob& job, const Transform& transform, int64_t round) {
   const Philox philox(job.seed, job.first_block + round);
-  const int64_t start = job.origin + round * kRound, item_size = ascend::item_size(job.draw.dtype);
-  RowCursor rows[4] = {{job, start}, {job, start + kLanes}, {job, start + 2 * kLanes}, {job, start + 3 * kLanes}};
+  const int64_t width = job.draw.lanes, start = job.origin + round * 4 * width,
+                item_size = ascend::item_size(job.draw.dtype);
+  RowCursor rows[4] = {{job, start}, {job, start + width}, {job, start + 2 * width}, {job, start + 3 * width}};
   alignas(64) Tile tile;
   while (true) {
     const int64_t first = std::min({rows[0].lane, rows[1].lane, rows[2].lane, rows[3].lane});
@@ -81,9 +82,10 @@ inline void fill_round(const FillJob& job, const Transform& transform, int64_t r
 
 // For neighbours within one row, from this element of the piece on. Most fills are, and need no cursors.
 inline void fill_in_one_row(const FillJob& job, const Transform& transform, int64_t element) {
-  const Philox philox(job.seed, job.first_block + element / kRound);
-  const int word = element / kLanes % 4;
-  const int64_t lane = element % kLanes, item_size = ascend::item_size(job.draw.dtype);
+  const int64_t row = element / job.draw.lanes;
+  const Philox philox(job.seed, job.first_block + row / 4);
+  const int word = row % 4;
+  const int64_t lane = element % job.draw.lanes, item_size = ascend::item_size(job.draw.dtype);
   char* out = static_cast<char*>(job.out) + job.begin * item_size;
   alignas(64) uint32_t words[kTileLanes];
   for (int64_t i = 0, end = job.end - job.begin; i < end; i += kTileLanes) {
@@ -94,19 +96,15 @@ inline void fill_in_one_row(const FillJob& job, const Transform& transform, int6
   }
 }
 
-struct Rounds {
-  static constexpr bool kIsInRounds = true;
-
-  static void fill(const FillJob& job, const Transform& transform) {
-    const int64_t element = job.box.first + job.begin - job.origin;
-    if (job.box.rank == 1 && job.lane_end - job.lane_begin == kLanes &&
-        element % kLanes + (job.end - job.begin) <= kLanes) {
-      return fill_in_one_row(job, transform, element);
-    }
-    for (int64_t local = job.begin; local < job.end;) {
-      const int64_t round = (job.box.global_index(local) - job.origin) / kRound;
-      fill_round(job, transform, round);
-      local = job.box.count_before(job.origin + (round + 1) * kRound);
-    }
+inline void fill_grid(const FillJob& job, const Transform& transform) {
+  const int64_t lanes = job.draw.lanes, element = job.box.first + job.begin - job.origin;
+  const bool has_every_lane = job.lane_end - job.lane_begin == lanes;
+  if (job.box.rank == 1 && has_every_lane && element % lanes + (job.end - job.begin) <= lanes) {
+    return fill_in_one_row(job, transform, element);
   }
-};
+  for (int64_t local = job.begin; local < job.end;) {
+    const int64_t round = (job.box.global_index(local) - job.origin) / (4 * lanes);
+    fill_round(job, transform, round);
+    local = job.box.count_before(job.origin + (round + 1) * 4 * lanes);
+  }
+}

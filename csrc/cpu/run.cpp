@@ -12,7 +12,6 @@ namespace ascend {
 namespace {
 
 constexpr int64_t kThreadElements = 16384;  // less work than this repays neither waking a thread nor freeing the GIL
-constexpr int64_t kLaneStep = 256;          // threads meet on whole tiles
 
 std::atomic<const Kernels*> chosen_kernels{supported_kernels()[0]};
 
@@ -70,15 +69,15 @@ void run_fill(const Kernels& kernels, void* out, const Draw& draw, uint64_t seed
               int64_t piece_begin, int64_t piece_end) {
   if (box.count() == 0) return;
   const int64_t begin = box.count_before(piece_begin), end = box.count_before(piece_end);
-  const FillJob job{out, draw, seed, offset / 4, box, piece_begin, begin, end, 0, kLanes};
+  const FillJob job{out, draw, seed, offset / 4, box, piece_begin, begin, end, 0, draw.lanes};
   const auto fill = kernels.distributions[draw.distribution].fill;
   if (end - begin < kThreadElements) {
     const StandardFloats standard;
     fill(job);
-  } else if (kernels.distributions[draw.distribution].is_in_rounds && box.rank == 1 && end - begin > kLanes) {
+  } else if (draw.lanes && box.rank == 1 && end - begin > draw.lanes) {
     // Threads that split the lanes never compute the same Philox block twice.
-    constexpr int64_t kSteps = kLanes / kLaneStep;
-    parallel(kSteps, (end - begin) / kSteps, [&](int64_t first, int64_t last) {
+    const int64_t steps = draw.lanes / kLaneStep;
+    parallel(steps, (end - begin) / steps, [&](int64_t first, int64_t last) {
       FillJob part = job;
       part.lane_begin = first * kLaneStep;
       part.lane_end = last * kLaneStep;
@@ -100,7 +99,7 @@ void run_fill_rows(const Kernels& kernels, void* out, const Draw& draw, const in
   const int64_t begin = box.count_before(piece_begin), end = box.count_before(piece_end);
   const int64_t row_bytes = box.count() * item_size(draw.dtype);
   const auto for_rows = [&](int64_t first, int64_t last, auto fill) {
-    FillJob job{out, draw, 0, offset / 4, box, piece_begin, begin, end, 0, kLanes};
+    FillJob job{out, draw, 0, offset / 4, box, piece_begin, begin, end, 0, draw.lanes};
     for (int64_t r = first; r < last; ++r) {
       job.out = static_cast<char*>(out) + r * row_bytes;
       if (draw.operand) job.draw.operand = static_cast<const char*>(draw.operand) + r * row_bytes;
@@ -108,7 +107,7 @@ void run_fill_rows(const Kernels& kernels, void* out, const Draw& draw, const in
       fill(job);
     }
   };
-  if (end - begin > kLanes) {  // each row has work for many threads
+  if (end - begin > 8 * kThreadElements) {  // each row has work for many threads
     return for_rows(0, rows, [&](const FillJob& job) {
       run_fill(kernels, job.out, job.draw, job.seed, offset, box, piece_begin, piece_end);
     });
@@ -149,13 +148,18 @@ void run_kept_tokens(const Kernels& kernels, const KeptJob& job, int64_t rows) {
 }
 
 // The caller also holds outside the parallel region: LLVM's OpenMP puts its mode back where a region ends.
-void hold_standard_floats() {
+void StandardFloatsScope::enter() {
   hold(0, 0, nullptr);
-  on_every_thread(hold);
+  if (uses_pool_) return on_every_thread(hold);
+  threads_before_ = Threads::limit(1);
 }
 
-void release_standard_floats() {
-  on_every_thread(release);
+void StandardFloatsScope::exit() {
+  if (uses_pool_) {
+    on_every_thread(release);
+  } else {
+    Threads::limit(threads_before_);
+  }
   release(0, 0, nullptr);
 }
 

@@ -33,8 +33,21 @@ void run_top_tickets(const Kernels& kernels, const TopJob& job, int64_t rows);
 void run_sample_logits(const Kernels& kernels, const LogitsJob& job, int64_t rows);
 void run_kept_tokens(const Kernels& kernels, const KeptJob& job, int64_t rows);
 
-// Between these, this thread and those of its pool are in the standard mode, for torch's own ops. They nest.
-void hold_standard_floats();
-void release_standard_floats();
+// Holds torch's own ops on `elements` elements in the standard mode, from `enter` to `exit`. Scopes nest.
+//
+// Small work stays on the calling thread. Waking the pool would be slow, and would make a later fork hang.
+class StandardFloatsScope {
+ public:
+  explicit StandardFloatsScope(int64_t elements) : uses_pool_(elements > kTorchGrain) {}
+
+  void enter();
+  void exit();
+
+ private:
+  static constexpr int64_t kTorchGrain = 32768;  // above this, torch shares even its cheapest ops among threads
+
+  bool uses_pool_;
+  int threads_before_ = 0;
+};
 
 }  // namespace ascend

@@ -2,10 +2,9 @@
 // error comes from Python. tests/test_shortcuts.py holds the two to each other.
 #include "shortcuts.h"
 
-#include <sys/mman.h>
-
 #include "float_mode.h"
 #include "run.h"
+#include "signature.h"
 #include "torch_state.h"
 
 namespace ascend {
@@ -16,22 +15,6 @@ constexpr int64_t kMaxRank = 8, kOnePiece = 1 << 29, kMaxLogits = 1 << 24;
 constexpr int64_t kInt64Max = std::numeric_limits<int64_t>::max();
 
 const Torch* torch = nullptr;  // null declines every call. Never freed, because Python may have gone by then.
-
-std::optional<int64_t> int64_of(py::handle value) {
-  if (!PyLong_CheckExact(value.ptr())) return std::nullopt;
-  int overflow;
-  const int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
-  return overflow ? std::nullopt : std::optional(number);
-}
-
-// From -2^63 to 2^64 - 1.
-std::optional<int64_t> bits_of(py::handle value) {
-  if (const auto number = int64_of(value); number || !PyLong_CheckExact(value.ptr())) return number;
-  const uint64_t bits = PyLong_AsUnsignedLongLong(value.ptr());
-  if (!PyErr_Occurred()) return bits;
-  PyErr_Clear();
-  return std::nullopt;
-}
 
 std::optional<double> real_of(py::handle value) {
   if (PyFloat_CheckExact(value.ptr())) return PyFloat_AS_DOUBLE(value.ptr());
@@ -69,7 +52,7 @@ bool fill_with(py::handle x, Draw& draw, std::optional<int64_t> seed, std::optio
 
 std::optional<Draw> exponential_of(py::handle lambd) {
   const double rate = lambd ? real_of(lambd).value_or(0) : 1;
-  return rate > 0x1p-150 ? std::optional(Draw{kExponential, {}, {rate}}) : std::nullopt;
+  return rate > 0x1p-150 ? std::optional(Draw{kExponential, {}, {rate}, nullptr, kLanes}) : std::nullopt;
 }
 
 // A public function's seed or offset is an int, here `number`, or a tensor.
@@ -81,55 +64,6 @@ bool fill_exponential(py::handle x, py::handle seed, py::handle offset, py::hand
   auto draw = exponential_of(lambd);
   if (!draw || !torch || !torch->is_unwatched(x)) return false;
   return fill_with(x, *draw, key_of(seed, bits_of(seed)), key_of(offset, int64_of(offset)));
-}
-
-// `prepare(x.dtype, *parameters)` gives a distribution's number and its reals, or None.
-std::optional<Draw> prepared(py::handle x, const py::list& parameters, py::handle prepare, bool with_operand) {
-  for (const py::handle each : parameters) {
-    if (!PyFloat_CheckExact(each.ptr()) && !PyLong_CheckExact(each.ptr())) return std::nullopt;
-  }
-  if (!torch || !torch->is_unwatched(x)) return std::nullopt;
-  const py::object found = prepare(x.attr("dtype"), *parameters);
-  if (found.is_none()) return std::nullopt;
-  const auto [distribution, reals] = found.cast<std::pair<int, py::tuple>>();
-  if (distribution < 0 || distribution >= current_kernels().distribution_count) return std::nullopt;
-  const Distribution& wanted = current_kernels().distributions[distribution];
-  if (wanted.takes_operand != with_operand || reals.size() != size_t(wanted.reals)) return std::nullopt;
-  Draw draw{distribution, {}, {}};
-  for (int i = 0; i < wanted.reals; ++i) draw.reals[i] = reals[i].cast<double>();
-  return draw;
-}
-
-bool fill_prepared(py::handle x, py::handle seed, const py::list& parameters, py::handle prepare) {
-  auto draw = prepared(x, parameters, prepare, false);
-  return draw && fill_with(x, *draw, key_of(seed, bits_of(seed)), 0);
-}
-
-// Faulting in a new tensor's small pages takes several times as long as filling it. From this size on malloc maps each
-// block anew, so the advice ends with the tensor.
-void ask_for_huge_pages([[maybe_unused]] const TensorView& fresh) {
-#if defined(MADV_HUGEPAGE)
-  constexpr uintptr_t kHugePage = 2 << 20, kOwnMapping = 32 << 20;
-  const uintptr_t bytes = fresh.storage_bytes, skipped = -reinterpret_cast<uintptr_t>(fresh.data) % kHugePage;
-  if (bytes >= kOwnMapping) madvise(fresh.data + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
-#endif
-}
-
-// A new tensor, for a distribution whose operand is `x`. `record(x, (result,), seed, *parameters)` tells autograd.
-py::object map_prepared(py::handle x, py::handle typed_seed, const py::list& parameters, py::handle prepare,
-                        py::handle record) {
-  auto draw = prepared(x, parameters, prepare, true);
-  if (!draw || !torch->is_native() || torch->is_in_forward_ad()) return py::none();
-  const auto seed = key_of(typed_seed, bits_of(typed_seed));
-  const auto operand = dense(x);
-  if (!seed || !operand || !operand->is_cpu() || !is_float(operand->dtype)) return py::none();
-  py::object result = call(torch->new_like, x);
-  draw->dtype = operand->dtype;
-  draw->operand = operand->data;
-  const TensorView out = torch->view(result).value();
-  ask_for_huge_pages(out);
-  run_fill(current_kernels(), out.data, *draw, *seed, 0, operand->numel);
-  return torch->needs_grad(x) ? record(x, py::make_tuple(result), *seed, *parameters) : result;
 }
 
 // The op's composite, in front of the one in Python. The dispatcher has summed up the tensors and the thread in the
@@ -158,22 +92,14 @@ py::object in_front_of_exponential_op(py::handle slow) {
   return py::reinterpret_steal<py::object>(PyCFunction_New(&definition, slow.ptr()));
 }
 
-// Whether an op's arguments are all on one device and need no more checks, but for their memory format.
-bool is_plain_device_fill(py::handle keys, py::handle x, py::handle seed, py::handle offset_tensor, py::handle offset) {
-  if (!torch || !torch->is_eager(keys) || int64_of(offset).value_or(1) % 4) return false;
-  const auto out = fillable(x);
-  if (!out || out->is_cpu() || !is_float(out->dtype)) return false;
-  const auto is_beside_out = [&](const std::optional<TensorView>& key) {
-    return key && key->device_type == out->device_type && key->device_index == out->device_index;
-  };
-  return is_beside_out(key_tensor(seed)) && is_beside_out(key_tensor(offset_tensor));
-}
-
-py::object fold_ints(py::handle seed, const py::tuple& ids) {
+// `id_of(text)` gives the integer that a string stands for, and remembers it.
+py::object fold_ints(py::handle seed, const py::tuple& ids, py::handle id_of) {
+  constexpr Py_ssize_t kLongestText = 1024;
   auto result = bits_of(seed);
   if (!result || !torch || !torch->is_native()) return py::none();
   for (const py::handle each : ids) {
-    const auto id = bits_of(each);
+    const bool is_text = PyUnicode_CheckExact(each.ptr()) && PyUnicode_GET_LENGTH(each.ptr()) <= kLongestText;
+    const auto id = is_text ? bits_of(call(id_of, each)) : bits_of(each);
     if (!id) return py::none();
     result = fold_in(*result, *id);
   }
@@ -295,10 +221,10 @@ py::object sample_logits(py::handle logits, py::handle seeds, py::handle positio
 void bind_shortcuts(py::module_& module) {
   module.def("enable_shortcuts", [](const py::object& means) { torch = means.is_none() ? nullptr : new Torch(means); });
   module.def("try_exponential", fill_exponential);
-  module.def("try_fill", fill_prepared);
-  module.def("try_map", map_prepared);
+  module.def("signature_of", [](const py::tuple& variables, const py::tuple& constants, bool unless_watched) {
+    return torch ? Signature(*torch).of(variables, constants, unless_watched) : py::none();
+  });
   module.def("in_front_of_exponential_op", in_front_of_exponential_op);
-  module.def("is_plain_device_fill", is_plain_device_fill);
   module.def("try_fold_in", fold_ints);
   module.def("try_sample_probs", sample_probs);
   module.def("try_sample_logits", sample_logits);

@@ -42,6 +42,13 @@ Threads::Threads() {
   }
 }
 
+int Threads::limit(int threads) {
+  if (!openmp.set_threads) return threads;
+  const int before = pybind11::handle(openmp.get_num_threads)().cast<int>();
+  if (before != threads) openmp.set_threads(threads);
+  return before;
+}
+
 void Threads::run(int64_t count, int64_t grain, RangeBody body, void* context) const {
   if (openmp_threads_ > 1) {
     // The team is always whole, as torch's is. A smaller one would make the runtime end the other threads.

@@ -18,6 +18,7 @@ struct OpenMp {
   void (*parallel)(void (*body)(void*), void* context, unsigned threads, unsigned flags);
   int (*thread_number)();
   int (*team_size)();
+  void (*set_threads)(int);   // for the calling thread alone
   PyObject* get_num_threads;  // torch's. OpenMP's own count is right only on a thread where torch has set it
 };
 void set_openmp(const OpenMp& functions);
@@ -29,6 +30,9 @@ class Threads {
 
   // Each thread gets at most one share of [0, count), of at least `grain`. Only std::bad_alloc may leave `body`.
   void run(int64_t count, int64_t grain, RangeBody body, void* context) const;
+
+  // Sets how many threads torch's ops use from this thread, and returns the number before. It needs the GIL.
+  static int limit(int threads);
 
  private:
   int openmp_threads_ = 1;

@@ -18,6 +18,8 @@ struct DefaultTraits {
   static constexpr int kWords = 1;     // for each element
   static constexpr int kTogether = 1;  // elements that need each other's words
   static constexpr bool kGivesFloats = true, kGivesIntegers = false, kTakesOperand = false;
+
+  const SplitCell* split_cell() const { return nullptr; }
 };
 
 template <class Format, class Values, class Element = typename Format::Element>
@@ -53,11 +55,12 @@ void transform_as(const void* distribution, const uint32_t* words, int64_t count
   }
 }
 
-// A distribution with its parameters and dtype. Layouts see only this, so each is compiled once.
+// A distribution with its parameters and dtype. Word orders see only this, so each is compiled once.
 class Transform {
  public:
   template <class Values>
-  Transform(const Values& values, DType dtype) : words_each(Values::kWords), values_(&values), apply_(nullptr) {
+  Transform(const Values& values, DType dtype)
+      : words_each(Values::kWords), split_cell(values.split_cell()), values_(&values), apply_(nullptr) {
     if constexpr (Values::kGivesFloats) {
       if (is_float(dtype)) apply_ = FOR_FORMAT(dtype, applier, values);
     }
@@ -75,6 +78,7 @@ class Transform {
   }
 
   const int words_each;
+  const SplitCell* const split_cell;
 
  private:
   using Apply = void (*)(const void* values, const uint32_t* words, int64_t count, const void* operand, void* out);
@@ -87,29 +91,3 @@ class Transform {
   const void* values_;
   Apply apply_;
 };
-
-// A layout's `fill` says which words a job's elements get, and hands them to a Transform.
-template <class Values, class Layout>
-void fill_with(const FillJob& job) {
-  const Values values(job.draw.reals.data());
-  Layout::fill(job, Transform(values, job.draw.dtype));
-}
-
-template <class Values>
-void transform_with(const uint32_t* words, int64_t count, const Draw& draw, void* out) {
-  const Values values(draw.reals.data());
-  Transform(values, draw.dtype)(words, count, out, draw.operand);
-}
-
-template <class Values, class Layout>
-constexpr Distribution distribution(const char* name) {
-  static_assert(Values::kReals <= Draw::kMaxReals && kTileLanes % Values::kStep == 0);
-  return {name,
-          Values::kReals,
-          Values::kGivesFloats,
-          Values::kGivesIntegers,
-          Values::kTakesOperand,
-          Layout::kIsInRounds,
-          fill_with<Values, Layout>,
-          transform_with<Values>};
-}

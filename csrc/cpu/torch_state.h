@@ -13,12 +13,14 @@ namespace ascend {
 namespace py = pybind11;
 
 // The numbers of c10::ScalarType, which torch's stable C interface returns.
-enum ScalarType : int32_t { kByte, kChar, kShort, kInt, kLong, kHalf, kFloat, kBool = 11, kBFloat16 = 15 };
+enum ScalarType : int32_t { kByte, kChar, kShort, kInt, kLong, kHalf, kFloat, kDouble, kBool = 11, kBFloat16 = 15 };
 
 inline std::optional<DType> dtype_of(int32_t scalar_type) {
   switch (scalar_type) {
     case kFloat:
       return DType::kFloat32;
+    case kDouble:
+      return DType::kFloat64;
     case kHalf:
       return DType::kFloat16;
     case kBFloat16:
@@ -42,7 +44,7 @@ inline std::optional<DType> dtype_of(int32_t scalar_type) {
 struct TensorView {
   char* data;
   DType dtype;
-  int32_t device_type, device_index;
+  int32_t scalar_type, device_type, device_index;
   int64_t rank, numel, storage_offset, storage_bytes;
   const int64_t *sizes, *strides;
 
@@ -61,6 +63,22 @@ inline py::object call(py::handle function, py::handle argument = {}) {
       argument ? PyObject_CallOneArg(function.ptr(), argument.ptr()) : PyObject_CallNoArgs(function.ptr());
   if (!result) throw py::error_already_set();
   return py::reinterpret_steal<py::object>(result);
+}
+
+inline std::optional<int64_t> int64_of(py::handle value) {
+  if (!PyLong_CheckExact(value.ptr())) return std::nullopt;
+  int overflow;
+  const int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+  return overflow ? std::nullopt : std::optional(number);
+}
+
+// From -2^63 to 2^64 - 1.
+inline std::optional<int64_t> bits_of(py::handle value) {
+  if (const auto number = int64_of(value); number || !PyLong_CheckExact(value.ptr())) return number;
+  const uint64_t bits = PyLong_AsUnsignedLongLong(value.ptr());
+  if (!PyErr_Occurred()) return bits;
+  PyErr_Clear();
+  return std::nullopt;
 }
 
 inline bool holds(py::handle function, py::handle argument = {}) { return call(function, argument).ptr() == Py_True; }
@@ -102,7 +120,7 @@ class Torch {
                                 {"key_bits", &key_bits_},
                                 {"keys_of_tensor", &keys_of_tensor_},
                                 {"keys_of_thread", &keys_of_thread_},
-                                {"has_torch_function", &has_torch_function_},
+                                {"has_torch_function_mode", &has_torch_function_mode_},
                                 {"is_profiling", &is_profiling_},
                                 {"is_native", &is_native_},
                                 {"native", &native_},
@@ -110,7 +128,7 @@ class Torch {
                                 {"is_inference", &is_inference_},
                                 {"is_inference_mode_enabled", &is_inference_mode_enabled_},
                                 {"increment_versions", &increment_versions_},
-                                {"new_like", &new_like},
+                                {"named_types", &named_types_},
                                 {"new_tokens", &new_tokens}}) {
       *member = means[name];
     }
@@ -135,46 +153,44 @@ class Torch {
     return !(PyLong_AsUnsignedLongLongMask(call(key_bits_, keys).ptr()) & not_eager_);
   }
 
-  // Whether a call may skip the dispatcher: no mode, tracer, transform or profiler would have seen it.
-  bool is_unwatched(py::handle tensor) const {
-    return is_ordinary(tensor) && !holds(has_torch_function_, tensor) && !holds(is_profiling_) &&
-           is_eager(call(keys_of_thread_));
+  // Whether a mode, a tracer, a transform or the profiler would see a call that went through the dispatcher.
+  bool is_watching() const {
+    return holds(has_torch_function_mode_) || holds(is_profiling_) || !is_eager(call(keys_of_thread_));
   }
 
-  bool is_ordinary(py::handle value) const {
-    for (const py::handle type : py::reinterpret_borrow<py::tuple>(tensor_types_)) {
-      if (reinterpret_cast<PyObject*>(Py_TYPE(value.ptr())) == type.ptr())
-        return is_eager(call(keys_of_tensor_, value));
-    }
-    return false;
+  bool is_unwatched(py::handle tensor) const { return is_ordinary(tensor) && !is_watching(); }
+  bool is_ordinary(py::handle value) const { return is_one_of(tensor_types_, value) && is_eager(keys_of(value)); }
+  bool is_any_tensor(py::handle value) const {
+    return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(PyTuple_GET_ITEM(tensor_types_.ptr(), 0)));
   }
 
-  bool needs_grad(py::handle tensor) const {
-    return requires_grad_.of(tensor).ptr() == Py_True && holds(is_grad_enabled_);
-  }
+  // Whether its `str` says all about it, as a dtype's or a device's does.
+  bool is_named(py::handle value) const { return is_one_of(named_types_, value); }
+
+  bool requires_grad(py::handle tensor) const { return requires_grad_.of(tensor).ptr() == Py_True; }
+  bool needs_grad(py::handle tensor) const { return requires_grad(tensor) && holds(is_grad_enabled_); }
+  // An inference tensor, outside the only mode that may write it.
+  bool is_locked(py::handle tensor) const { return holds(is_inference_, tensor) && !holds(is_inference_mode_enabled_); }
   bool is_in_forward_ad() const { return PyLong_AsLong(dual_level_.get().ptr()) >= 0; }
 
   // With no more to tell autograd than a new version.
   bool is_simply_writable(py::handle tensor) const {
-    return !needs_grad(tensor) && !is_in_forward_ad() &&
-           !(holds(is_inference_, tensor) && !holds(is_inference_mode_enabled_));
+    return !needs_grad(tensor) && !is_in_forward_ad() && !is_locked(tensor);
   }
 
   // For a tensor whose keys are eager. Nothing for an empty one, or one of another dtype.
   std::optional<TensorView> view(py::handle tensor) const {
-    if (!PyObject_TypeCheck(tensor.ptr(), reinterpret_cast<PyTypeObject*>(PyTuple_GET_ITEM(tensor_types_.ptr(), 0))))
-      return std::nullopt;
+    if (!is_any_tensor(tensor)) return std::nullopt;
     // A handle is the address of an at::Tensor, which holds nothing but this pointer.
     void* impl = *reinterpret_cast<void**>(reinterpret_cast<char*>(tensor.ptr()) + impl_offset_);
     TensorView view{};
-    int32_t scalar_type;
-    if (get_dtype_(&impl, &scalar_type) || get_device_type_(&impl, &view.device_type) ||
+    if (get_dtype_(&impl, &view.scalar_type) || get_device_type_(&impl, &view.device_type) ||
         get_device_index_(&impl, &view.device_index) || get_rank_(&impl, &view.rank) ||
         get_sizes_(&impl, &view.sizes) || get_strides_(&impl, &view.strides) ||
         get_offset_(&impl, &view.storage_offset) || get_storage_bytes_(&impl, &view.storage_bytes)) {
       return std::nullopt;
     }
-    const auto dtype = dtype_of(scalar_type);
+    const auto dtype = dtype_of(view.scalar_type);
     int64_t end = view.storage_offset + 1;
     view.numel = 1;
     for (int64_t d = 0; d < view.rank; ++d) {
@@ -188,16 +204,26 @@ class Torch {
 
   void increment_version(py::handle tensor) const { call(increment_versions_, py::make_tuple(tensor)); }
 
-  py::object new_like, new_tokens;
+  py::object new_tokens;
 
  private:
   template <class T>
   using Getter = int32_t (*)(void** handle, T* result);
 
+  static bool is_one_of(py::handle types, py::handle value) {
+    for (const py::handle type : py::reinterpret_borrow<py::tuple>(types)) {
+      if (reinterpret_cast<PyObject*>(Py_TYPE(value.ptr())) == type.ptr()) return true;
+    }
+    return false;
+  }
+
+  py::object keys_of(py::handle tensor) const { return call(keys_of_tensor_, tensor); }
+
   Attribute dual_level_, fixed_backend_;
   Property requires_grad_;
-  py::object tensor_types_, key_bits_, keys_of_tensor_, keys_of_thread_, has_torch_function_, is_profiling_,
-      increment_versions_, native_, is_native_, is_grad_enabled_, is_inference_, is_inference_mode_enabled_;
+  py::object tensor_types_, named_types_, key_bits_, keys_of_tensor_, keys_of_thread_, has_torch_function_mode_,
+      is_profiling_, increment_versions_, native_, is_native_, is_grad_enabled_, is_inference_,
+      is_inference_mode_enabled_;
   uint64_t not_eager_;
   size_t impl_offset_;
   Getter<char*> get_data_;

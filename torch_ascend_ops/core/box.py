@@ -17,15 +17,19 @@ class Box(NamedTuple):
 
     @classmethod
     def run(cls, first: int, count: int) -> "Box":
+        """`count` neighbours, from the element `first` on."""
         return cls(first, (count,), (1,))
 
     @classmethod
     def within(cls, whole: Sequence[int], starts: Sequence[int], shape: Sequence[int]) -> "Box":
         """The block of `shape` at `starts` in a tensor of shape `whole`, with as few dims as will do."""
-        first, sizes, strides, stride = 0, [1], [1], 1
+        first = 0
+        sizes = [1]
+        strides = [1]
+        stride = 1
         for extent, start, size in zip(reversed(whole), reversed(starts), reversed(shape)):
             first += start * stride
-            if stride == sizes[0] * strides[0]:
+            if stride == sizes[0] * strides[0]:  # the dims after this one leave no gap, so it joins them
                 sizes[0] *= size
             elif size != 1:
                 sizes.insert(0, size)
@@ -43,7 +47,7 @@ class Box(NamedTuple):
         return self.global_index(self.numel - 1) + 1
 
     def global_index(self, local: Any) -> Any:
-        """For an int, or for a tensor of them."""
+        """The index in the whole tensor of the box's element `local`: an int, or a tensor of them."""
         index = self.first
         for size, stride in zip(self.sizes[:0:-1], self.strides[:0:-1]):
             outer = local // size
@@ -53,25 +57,35 @@ class Box(NamedTuple):
 
     def count_before(self, index: int) -> int:
         """How many of the box's elements have a global index below `index`."""
-        rest, before, inner = max(index - self.first, 0), 0, self.numel
+        rest = max(index - self.first, 0)
+        before = 0
+        inner_count = self.numel
         for size, stride in zip(self.sizes, self.strides):
             step, rest = divmod(rest, stride)
             if step >= size:
-                return before + inner
-            inner //= size
-            before += step * inner
+                return before + inner_count
+            inner_count //= size
+            before += step * inner_count
         return before
+
+    def split_first_dim(self) -> Iterator["Box"]:
+        """A box for each index of dim 0."""
+        for step in range(self.sizes[0]):
+            yield Box(self.first + step * self.strides[0], self.sizes[1:], self.strides[1:])
 
     def parts(self, begin: int, end: int) -> Iterator[tuple[int, "Box"]]:
         """Local elements `begin` to `end` as a few boxes, each with its first local index."""
         while begin < end:
-            dim, inner = 0, self.numel // self.sizes[0]
-            while begin % inner or begin + inner > end:
+            # Find the outermost dim along which a whole step starts at `begin` and fits.
+            dim = 0
+            step_size = self.numel // self.sizes[0]
+            while begin % step_size or begin + step_size > end:
                 dim += 1
-                inner //= self.sizes[dim]
-            steps = min((end - begin) // inner, self.sizes[dim] - begin // inner % self.sizes[dim])
+                step_size //= self.sizes[dim]
+            left_in_dim = self.sizes[dim] - begin // step_size % self.sizes[dim]
+            steps = min((end - begin) // step_size, left_in_dim)
             yield begin, Box(self.global_index(begin), (steps, *self.sizes[dim + 1 :]), self.strides[dim:])
-            begin += steps * inner
+            begin += steps * step_size
 
 
 class Shard(NamedTuple):

@@ -1,5 +1,6 @@
 """Python ints as int64 tensors, also under torch.compile."""
 
+import array
 from collections.abc import Sequence
 
 import torch
@@ -19,3 +20,8 @@ _INT64_TENSOR = to_device("_int64_tensor(SymInt[] values, Device device) -> Tens
 def int64_tensor(values: Sequence[int], device: torch.device = CPU) -> Tensor:
     """An op of our own when compiled: inductor would wrap a seed to 64 bits in C++, where 2**64 overflows."""
     return (_INT64_TENSOR if torch.compiler.is_compiling() else int64_on)(values, device)
+
+
+def tensor_of_bits(values: Sequence[int]) -> Tensor:
+    """One or more ints from -2**63 to 2**64 - 1, by their bits, on the CPU. It is quick, but no compiler traces it."""
+    return torch.frombuffer(array.array("Q", [value % 2**64 for value in values]), dtype=torch.int64)

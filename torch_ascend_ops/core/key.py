@@ -1,4 +1,7 @@
-"""Which numbers a call draws. Only this module reads a seed back, checks an offset or refuses a stale key."""
+"""A key says which numbers a call draws: a seed, or one for each row, and an offset.
+
+Only this module reads a seed back, checks an offset, or refuses a host tensor in a graph that is being captured.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +12,7 @@ from torch import Tensor
 from ..errors import InvalidArgumentError
 from .arguments import INT64_MAX, shown, signed
 from .memory import check_storage
-from .transfers import download, refuse_capture, refuse_stale, upload
+from .transfers import CPU, download, refuse_capture, refuse_stale, upload
 
 # Each of the seed and the offset may be a tensor or an int. An int is a constant that a graph may record.
 KEY_SCHEMA = "Tensor? seed_tensor, SymInt seed, Tensor? offset_tensor, SymInt offset"
@@ -24,22 +27,15 @@ def _check_multiple(op: str, name: str, offset: int) -> None:
         )
 
 
-def _check_total(op: str, total: int) -> None:
-    if not 0 <= total <= INT64_MAX:
-        fault = "is negative" if total < 0 else "overflows int64"
-        raise InvalidArgumentError(op, f"the total offset {fault}: it must be from 0 to 2**63 - 4, got {total}")
-    _check_multiple(op, "the total offset", total)
-
-
 def _read_back(op: str, device: torch.device, **named: Tensor) -> list[list[int]]:
-    """Some 1-d tensors, for a call on `device`. Two of one length share their sync."""
-    hidden = [tensor for tensor in named.values() if not tensor.is_cpu]
+    """The values of some 1-d tensors, for a call on `device`. All that are on the device share one sync."""
+    on_device = [tensor for tensor in named.values() if not tensor.is_cpu]
     for name, tensor in named.items():
         if tensor.is_cpu:
             refuse_stale(op, device, name)
-    if hidden:
+    if on_device:
         refuse_capture(op, device, "this route takes seeds as host integers, and reading them back would sync")
-    fetched = (each.tolist() for each in download(hidden))
+    fetched = (each.tolist() for each in download(on_device))
     return [tensor.tolist() if tensor.is_cpu else next(fetched) for tensor in named.values()]
 
 
@@ -62,12 +58,17 @@ class Key(NamedTuple):
 
     @property
     def tensors(self) -> dict[str, Tensor]:
+        """By the names that errors give them."""
         named = {"seed": self.seed_tensor, "offset_tensor": self.offset_tensor}
         return {name: tensor for name, tensor in named.items() if tensor is not None}
 
     @property
+    def seed_or_tensor(self) -> int | Tensor:
+        return self.seed if self.seed_tensor is None else self.seed_tensor
+
+    @property
     def is_per_row(self) -> bool:
-        """With one row, a seed for each is the same as one for all."""
+        """Whether it has a seed for each row. With one row, that is the same as one seed for all."""
         return self.seed_tensor is not None and self.seed_tensor.shape[0] != 1
 
     def check(self, device: torch.device, shape: Sequence[int]) -> None:
@@ -85,35 +86,62 @@ class Key(NamedTuple):
                     self.op, f"{name} must be on the CPU or on the device of self, {device}, got {tensor.device}"
                 )
 
+    def check_storage(self) -> None:
+        """For a kernel, before it reads the tensors."""
+        for name, tensor in self.tensors.items():
+            check_storage(self.op, name, tensor)
+
     def check_total(self) -> None:
-        _check_total(self.op, self.offset)
+        """Checks `offset`, as the whole offset."""
+        if not 0 <= self.offset <= INT64_MAX:
+            fault = "is negative" if self.offset < 0 else "overflows int64"
+            allowed = "it must be from 0 to 2**63 - 4"
+            raise InvalidArgumentError(self.op, f"the total offset {fault}: {allowed}, got {self.offset}")
+        _check_multiple(self.op, "the total offset", self.offset)
 
     def read_host_values(self, device: torch.device) -> "Key":
-        """For a kernel, after `check`: reads and checks all that the host can see.
+        """For a kernel on `device`: turns the CPU's tensors into ints, and checks the offset as far as it is known.
 
         The tensors that remain are on `device`, but for a seed for each row, which may be on the CPU.
         """
-        for name, tensor in self.tensors.items():
-            check_storage(self.op, name, tensor)
-        key = self._reading(device, {name: tensor for name, tensor in self.tensors.items() if tensor.is_cpu})
-        if key.offset_tensor is None:
+        op, seed_tensor, _, offset_tensor, offset = self
+        key = self
+        if seed_tensor is not None and seed_tensor.is_cpu:
+            if device != CPU:
+                refuse_stale(op, device, "seed")
+            if seed_tensor.numel() == 1:
+                key = Key(op, None, seed_tensor.item(), offset_tensor, offset)  # type: ignore[arg-type]
+        if offset_tensor is not None and offset_tensor.is_cpu:
+            refuse_stale(op, device, "offset_tensor")
+            key = Key(op, key.seed_tensor, key.seed, None, offset + offset_tensor.item())  # type: ignore[arg-type]
+        if key.offset and key.offset_tensor is None:
             key.check_total()
-        else:
-            _check_multiple(key.op, "beside an offset tensor on a device, offset", key.offset)
+        elif key.offset:
+            _check_multiple(op, "beside an offset tensor on a device, offset", key.offset)
         return key
 
     def move_to_host(self, device: torch.device) -> "Key":
-        """A key that was `seen`, with nothing left on the device. This syncs if something was."""
-        key = self._reading(device, {name: tensor for name, tensor in self.tensors.items() if not tensor.is_cpu})
-        if self.offset_tensor is not None:
+        """After `read_host_values`: the key with nothing left on `device`. This syncs if something was."""
+        if self.seed_tensor is None and self.offset_tensor is None:
+            return self
+        on_device = {name: tensor for name, tensor in self.tensors.items() if not tensor.is_cpu}
+        values = dict(zip(on_device, _read_back(self.op, device, **on_device)))
+        key = self
+        if seeds := values.get("seed"):
+            if len(seeds) == 1:
+                key = key._replace(seed_tensor=None, seed=seeds[0])
+            else:
+                key = key._replace(seed_tensor=torch.tensor(seeds, dtype=torch.int64, device=CPU))
+        if offsets := values.get("offset_tensor"):
+            key = key._replace(offset_tensor=None, offset=key.offset + offsets[0])
             key.check_total()
         return key
 
-    def advance(self, extra: int) -> "Key":
-        return self._replace(offset=self.offset + extra) if extra else self
+    def advance(self, extra_offset: int) -> "Key":
+        return self._replace(offset=self.offset + extra_offset) if extra_offset else self
 
     def rows(self, chosen: slice) -> "Key":
-        """Of a key that was `seen`, and has a seed for each row."""
+        """After `read_host_values`: the key of some rows, from one that has a seed for each."""
         assert self.seed_tensor is not None
         seeds = self.seed_tensor[chosen]
         if len(seeds) == 1 and seeds.is_cpu:
@@ -127,19 +155,6 @@ class Key(NamedTuple):
         if self.seed_tensor.is_cpu:
             return [self._replace(seed_tensor=None, seed=seed) for seed in self.seed_tensor.tolist()]
         return [self._replace(seed_tensor=seed) for seed in self.seed_tensor.split(1)]
-
-    def _reading(self, device: torch.device, named: dict[str, Tensor]) -> "Key":
-        if not named:
-            return self
-        op, seed_tensor, seed, offset_tensor, offset = self
-        for name, values in zip(named, _read_back(op, device, **named)):
-            if name != "seed":
-                offset_tensor, offset = None, offset + values[0]
-            elif len(values) == 1:
-                seed_tensor, seed = None, values[0]
-            elif not named[name].is_cpu:
-                seed_tensor = torch.tensor(values, dtype=torch.int64, device="cpu")
-        return Key(op, seed_tensor, seed, offset_tensor, offset)
 
 
 class RowKeys(NamedTuple):
@@ -181,7 +196,7 @@ class RowKeys(NamedTuple):
         return self._replace(seeds=seeds, positions=positions)
 
     def each(self) -> list[Key]:
-        """After `on_host` or `on_device`. The key of a row whose position is out of range is harmless."""
+        """After `move_to_host` or `move_to_device`. The key of a row whose position is out of range is harmless."""
         if self.seeds.is_cpu:
             pairs = zip(self.seeds.tolist(), self.positions.tolist())
             return [Key.of_ints(self.op, seed, position * self.increment % 2**63) for seed, position in pairs]

@@ -1,12 +1,13 @@
 """Where a tensor's elements lie: whether its storage holds them all, and whether they meet each other or others."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from .. import _cpu
 from ..errors import InvalidArgumentError
 
 
@@ -16,10 +17,11 @@ def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
 
 
 def check_storage(op: str, name: str, tensor: Tensor) -> None:
-    """FSDP, for one, frees the storage of tensors that keep their shape."""
+    """Checks that the storage holds every element. FSDP, for one, frees that of tensors that keep their shape."""
     if count := tensor.numel():
         span = count if tensor.is_contiguous() else _span(tensor.shape, tensor.stride())
-        needed, held = (tensor.storage_offset() + span) * tensor.itemsize, tensor.untyped_storage().nbytes()
+        needed = (tensor.storage_offset() + span) * tensor.itemsize
+        held = tensor.untyped_storage().nbytes()
         if held < needed:
             raise InvalidArgumentError(
                 op, f"{name} needs {needed} bytes, but its storage has been freed or shrunk to {held}"
@@ -27,7 +29,7 @@ def check_storage(op: str, name: str, tensor: Tensor) -> None:
 
 
 def _cells(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """A bit for each place that an element takes."""
+    """An integer with a bit set for each place in memory that an element takes."""
     cells = 1
     for stride, size in sorted(zip(strides, shape)):
         done = 1
@@ -38,16 +40,21 @@ def _cells(shape: Sequence[int], strides: Sequence[int]) -> int:
     return cells
 
 
+def _without_outer_dims(dims: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Drops, from (size, stride) pairs, each dim that steps over all the others, as it cannot make elements meet."""
+    for i, (_, stride) in enumerate(dims):
+        others = dims[:i] + dims[i + 1 :]
+        if stride > sum((size - 1) * step for size, step in others):
+            return _without_outer_dims(others)
+    return dims
+
+
 def overlaps_itself(tensor: Tensor) -> bool:
     if tensor.is_contiguous():
         return False
-    dims = [(stride, size) for size, stride in zip(tensor.shape, tensor.stride()) if size > 1]
-    # A dim that steps over all the others together cannot make elements meet. In most views, each does in turn.
-    while outer := [
-        i for i, (stride, _) in enumerate(dims) if stride > sum((n - 1) * step for step, n in dims[:i] + dims[i + 1 :])
-    ]:
-        del dims[outer[0]]
-    shape, strides = [int(size) for _, size in dims], [int(stride) for stride, _ in dims]
+    dims = _without_outer_dims([(size, stride) for size, stride in zip(tensor.shape, tensor.stride()) if size > 1])
+    shape = [int(size) for size, _ in dims]  # most views have none left
+    strides = [int(stride) for _, stride in dims]
     count = math.prod(shape)
     return count > _span(shape, strides) or _cells(shape, strides).bit_count() < count
 
@@ -73,14 +80,31 @@ class _Region(NamedTuple):
         return 0 not in (*self.shape, *other.shape) and other.address < self.end and self.address < other.end
 
 
-def may_meet(first: Tensor, second: Tensor) -> bool:
-    return _Region.of(first).is_near(_Region.of(second))
+def plan_may_meet(first: Tensor, second: Tensor) -> Callable[[Tensor, Tensor], bool]:
+    """A quick test of whether two tensors that are laid out as these are could share memory."""
+    first_bytes, second_bytes = (_span(each.shape, each.stride()) * each.itemsize for each in (first, second))
+    return lambda first, second: -second_bytes < second.data_ptr() - first.data_ptr() < first_bytes
+
+
+def plan_empty(shape: Sequence[int], dtype: torch.dtype, device: Any) -> Callable[..., Tensor]:
+    """A function that ignores its arguments, and makes a new tensor that is about to be filled."""
+    # From this size on malloc maps each block anew, so advice about its pages ends with the tensor.
+    has_own_mapping = math.prod(shape) * dtype.itemsize >= 32 * 2**20
+
+    def empty(*ignored: Any) -> Tensor:
+        tensor = torch.empty(shape, dtype=dtype, device=device)
+        if has_own_mapping and tensor.is_cpu:
+            _cpu.ask_for_huge_pages(tensor.data_ptr(), tensor.nbytes)
+        return tensor
+
+    return empty
 
 
 def check_apart(op: str, out: Tensor, inputs: Sequence[Tensor], shape: Sequence[int] | None = None) -> None:
-    """With `shape`, for `out` as it will be once it is resized."""
+    """Checks that `out` shares no memory with an input. With `shape`, for `out` as it will be once it is resized."""
     storage = out.untyped_storage()
-    begin, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+    begin = storage.data_ptr()
+    end = begin + storage.nbytes()
     written = _Region.of(out) if shape is None else _Region.of(out)._replace(shape=[math.prod(shape)], strides=[1])
     near = {}
     for i, tensor in enumerate(inputs):

@@ -12,6 +12,11 @@ def float32(number: float) -> float:
     return c_float(number).value + 0.0  # never -0.0
 
 
+def as_computed(number: float, dtype: torch.dtype) -> float:
+    """Rounded to the precision in which values of `dtype` are worked out: float64's own, and else float32."""
+    return number + 0.0 if dtype == torch.float64 else float32(number)
+
+
 def check_finite(op: str, dtype: torch.dtype, **numbers: float) -> None:
     largest = torch.finfo(dtype).max
     for name, number in numbers.items():
@@ -30,21 +35,25 @@ def check_probability(op: str, p: float) -> None:
 
 
 def _round_down(number: float, dtype: torch.dtype) -> float:
+    if dtype == torch.float64:
+        return number + 0.0
     info = torch.finfo(dtype)
-    step = math.ldexp(info.eps, math.frexp(max(abs(number), info.tiny))[1] - 1)
+    _, exponent = math.frexp(max(abs(number), info.tiny))
+    step = math.ldexp(info.eps, exponent - 1)
     return number // step * step + 0.0
 
 
 def ends_within(op: str, dtype: torch.dtype, includes_last: bool, **bounds: float) -> tuple[float, float]:
-    """The least and the greatest value of `dtype` between two bounds. Equal bounds give that one number."""
+    """The least and the greatest value of `dtype` between two named bounds. Equal bounds give that one number."""
     check_finite(op, dtype, **bounds)
     (first_name, first), (last_name, last) = bounds.items()
     if first > last:
         raise InvalidArgumentError(op, f"{first_name} must not be above {last_name}, got {first} and {last}")
     if first == last:
-        return float32(first), float32(first)
+        return as_computed(first, dtype), as_computed(first, dtype)
     least = 0.0 - _round_down(-first, dtype)
-    greatest = _round_down(last if includes_last else math.nextafter(min(last, float32(last)), -math.inf), dtype)
+    reachable = last if includes_last else math.nextafter(min(last, as_computed(last, dtype)), -math.inf)
+    greatest = _round_down(reachable, dtype)
     if least > greatest:
         raise InvalidArgumentError(
             op, f"{dtype} has no value between {first_name}={first} and {last_name}={last}; widen them, or the dtype"

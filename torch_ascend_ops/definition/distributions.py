@@ -1,6 +1,7 @@
 """What Philox's words become. csrc/cpu/distributions.h is the native counterpart, and docs/stream.md the text."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from enum import Enum
@@ -12,46 +13,82 @@ from torch import Tensor
 from .. import _cpu
 from ..core.arguments import signed
 from ..errors import InvalidArgumentError
-from . import exact, truncated_normal
-from .bounds import check_finite, check_probability, check_std, ends_within, float32
-from .stream import DTYPES
+from . import exact, fractions, truncated_normal
+from .bounds import as_computed, check_finite, check_probability, check_std, ends_within, float32
+from .fractions import DIGIT, Digits
+from .stream import DTYPES, GRID, LINE, WordOrder
 
 INTEGER_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
-class Words(Enum):
-    """Which words an element gets, and so what a `transform` is given."""
+class Takes(Enum):
+    """The first argument of a distribution's `transform`. In the line, a block's four elements are the last dim."""
 
-    GRID = "the word of each element, as int64, in the exponential's stream"
-    LINE = "m, the low 23 bits of each word as a float32 in [0, 1), with the four of a block in the last dim"
-    BLOCKS = "as LINE, but the four of a block make one value"
-    OPERAND = "m of each element as in LINE, and then that element of another tensor"
+    WORD = "each element's 32-bit word, as int64"
+    WORDS = "a function from a digit's place to each element's word for that digit"
+    FRACTION = "m, the first digit of each element's fraction"
+    DIGITS = "a function from a digit's place to that digit of each element's fraction"
 
 
 class Distribution(NamedTuple):
     name: str
     dtypes: Sequence[torch.dtype]
-    words: Words
     # prepare(op, dtype, *parameters) raises for bad ones, and gives the constants that every route's kernel takes.
     prepare: Callable[..., tuple[float, ...]]
-    # transform(words, *constants) gives values that are then rounded once, to the dtype.
+    # transform(what it `takes`, [operand,] *constants) gives values that are then rounded once, to the dtype.
     transform: Callable[..., Tensor]
     # The parameters with which a device's routes are proved. The last must suit every dtype.
-    examples: tuple[tuple[float, ...], ...]
-    # How far a device may be off in float32, because it has a logarithm of its own.
-    device_ulps: int = 0
+    examples: tuple[tuple[float, ...], ...] = ()
+    takes: Takes = Takes.FRACTION
+    takes_operand: bool = False  # a tensor of the result's shape
+    words_per_value: int = 1
+    device_ulps: int = 0  # how far a device may be off in float32, because it has a logarithm of its own
 
 
 class Draw(NamedTuple):
+    """Which words a fill's elements get, and what they become."""
+
     distribution: Distribution
-    parameters: tuple[float, ...]  # prepared
-    operand: Tensor | None = None  # of the result's shape and device
+    parameters: tuple[float, ...]  # the constants that `prepare` gave
+    order: WordOrder = LINE
+    operand: Tensor | None = None  # on the result's device
 
     @staticmethod
     @functools.lru_cache(1024)
     def of(op: str, name: str, dtype: torch.dtype, *parameters: float) -> "Draw":
+        """Checks the parameters of the distribution `name`, for a result of `dtype`."""
+        distribution = (dtype == torch.float64 and FLOAT64_FORMS.get(name)) or DISTRIBUTIONS[name]
+        wanted = _count_parameters(distribution.prepare)
+        if len(parameters) != wanted:
+            problem = f"the graph gives {name} {len(parameters)} parameters, and this version knows {wanted}"
+            raise InvalidArgumentError(op, f"{problem}; upgrade torch_ascend_ops")
         with _cpu.StandardFloats():
-            return Draw(DISTRIBUTIONS[name], DISTRIBUTIONS[name].prepare(op, dtype, *parameters))
+            constants = distribution.prepare(op, dtype, *parameters)
+        return Draw(distribution, constants, order_of(name))
+
+    def transform_digits(self, digits: Digits, operand: Tensor | None = None) -> Tensor:
+        """The values of the elements that have these digits, and these elements of the operand."""
+        drawn = digits if self.distribution.takes is Takes.DIGITS else digits(0)
+        operands = () if operand is None else (operand,)
+        return self.distribution.transform(drawn, *operands, *self.parameters)
+
+    def transform_words(self, words: Callable[[int], Tensor]) -> Tensor:
+        """The values of the elements whose words for the digit at `place` are `words(place)`."""
+        if self.distribution.takes is Takes.WORD:
+            return self.distribution.transform(words(0), *self.parameters)
+        if self.distribution.takes is Takes.WORDS:
+            return self.distribution.transform(words, *self.parameters)
+        return self.transform_digits(lambda place: fractions.digit_of(words(place)))
+
+
+def order_of(name: str) -> WordOrder:
+    """The word order in which the ops draw the distribution `name`."""
+    return GRID if name == EXPONENTIAL.name else LINE
+
+
+@functools.cache
+def _count_parameters(prepare: Callable[..., object]) -> int:
+    return len(inspect.signature(prepare).parameters) - 2  # after the op and the dtype
 
 
 def exponential_scale(lambd: float) -> float:
@@ -73,37 +110,56 @@ _HALF_STEP = torch.tensor(2.0**-33, dtype=torch.float32, device="cpu")
 
 def _exponential(words: Tensor, lambd: float) -> Tensor:
     values = words.float()
-    u = torch.add(_HALF_STEP, values, alpha=2.0**-32, out=values).clamp_(max=1 - 2.0**-24).double()
-    return values.copy_(u.log().add_(u.eq_(_DOUBLE_ROUNDED), alpha=2.0**-40)).mul_(exponential_scale(lambd))
+    torch.add(_HALF_STEP, values, alpha=2.0**-32, out=values)
+    u = values.clamp_(max=1 - 2.0**-24).double()
+    log = u.log()
+    log.add_(u.eq_(_DOUBLE_ROUNDED), alpha=2.0**-40)  # off the midpoint, to the side where the true value lies
+    return values.copy_(log).mul_(exponential_scale(lambd))
+
+
+def _exponential_in_float64(words: Callable[[int], Tensor], lambd: float) -> Tensor:
+    """The float32 form's word, and 21 bits of the next digit's."""
+    u = (words(0) * 2**21).add_(words(1) >> 11).double().mul_(2.0**-53)
+    return exact.log(*exact.split(u.clamp_(min=2.0**-54))).mul_(-1 / lambd)
 
 
 def _prepare_uniform(op: str, dtype: torch.dtype, low: float, high: float) -> tuple[float, ...]:
     least, greatest = ends_within(op, dtype, False, low=low, high=high)
-    width = float32(float32(high) - float32(low))
+    width = as_computed(as_computed(high, dtype) - as_computed(low, dtype), dtype)
     if math.isinf(width):
-        raise InvalidArgumentError(op, f"high - low must be finite in float32, got {low} and {high}")
-    return width, float32(low), least, greatest
+        precision = "float64" if dtype == torch.float64 else "float32"
+        raise InvalidArgumentError(op, f"high - low must be finite in {precision}, got {low} and {high}")
+    return width, as_computed(low, dtype), least, greatest
 
 
-def _uniform(m: Tensor, width: float, low: float, least: float, greatest: float) -> Tensor:
-    return (m * width).add_(low).clamp_(least, greatest)
+def _uniform(fraction: Tensor, width: float, low: float, least: float, greatest: float) -> Tensor:
+    return (fraction * width).add_(low).clamp_(least, greatest)
 
 
 def _prepare_normal(op: str, dtype: torch.dtype, mean: float, std: float) -> tuple[float, ...]:
     check_finite(op, dtype, mean=mean, std=std)
     check_std(op, std)
-    return float32(mean), float32(std)
+    return as_computed(mean, dtype), as_computed(std, dtype)
 
 
-def _normal(m: Tensor, mean: float, std: float) -> Tensor:
-    radius = exact.root(exact.log(*exact.split(m[:, ::2].clamp(min=1e-7))).mul_(-2))
-    pairs = torch.stack([each.mul_(radius) for each in exact.sine_and_cosine(m[:, 1::2])], -1)
-    return pairs.reshape(m.shape).mul_(std).add_(mean)
+def _normal(fraction: Tensor, mean: float, std: float) -> Tensor:
+    """Box and Muller's method: each even element gives a radius, and the next one an angle."""
+    positive = fraction[:, ::2].clamp(min=2.0**-54 if fraction.dtype == torch.float64 else 1e-7)
+    radius = exact.root(exact.log(*exact.split(positive)).mul_(-2))
+    sine, cosine = exact.sine_and_cosine(fraction[:, 1::2])
+    pairs = torch.stack([sine.mul_(radius), cosine.mul_(radius)], -1)
+    return pairs.reshape(fraction.shape).mul_(std).add_(mean)
 
 
 def _prepare_bernoulli(op: str, dtype: torch.dtype, p: float) -> tuple[float, ...]:
     check_probability(op, p)
-    return (float32(p),)
+    return fractions.split_into_digits(p)
+
+
+def _bernoulli(digits: Digits, first_digit: float, *later_digits: float) -> Tensor:
+    if not any(later_digits):  # p is the edge of a cell of m, as 0.5 is
+        return digits(0) < first_digit
+    return fractions.is_below(digits, first_digit, later_digits)
 
 
 def _prepare_dropout(op: str, dtype: torch.dtype, p: float) -> tuple[float, ...]:
@@ -115,56 +171,90 @@ def _dropout(m: Tensor, x: Tensor, p: float, scale: float) -> Tensor:
     return torch.where(m >= p, x.to(torch.promote_types(x.dtype, torch.float32)) * scale, 0.0)
 
 
-_DIGIT = 2**23
-
-
 def _prepare_randint(op: str, dtype: torch.dtype, low: int, last: int) -> tuple[float, ...]:
     """The count of values in three digits of 23 bits, and `low` in two of 32, lowest first."""
-    info, count = torch.iinfo(dtype), last - low + 1
+    info = torch.iinfo(dtype)
+    count = last - low + 1
     if count < 1:
         raise InvalidArgumentError(op, f"low must be below high, got {low} and {last + 1}")
     if low < info.min or last > info.max:
         allowed = f"from {info.min} to {info.max + 1} for {dtype}"
         raise InvalidArgumentError(op, f"low and high must be {allowed}, got {low} and {last + 1}")
-    return *(float(count // _DIGIT**i % _DIGIT) for i in range(3)), float(low % 2**32), float((low >> 32) % 2**32)
+    count_digits = [float(count // DIGIT**place % DIGIT) for place in range(3)]
+    return *count_digits, float(low % 2**32), float((low >> 32) % 2**32)
 
 
 def _randint(m: Tensor, *constants: float) -> Tensor:
-    """low + floor(count * the 92-bit fraction whose digits are the four m), by long multiplication."""
-    count, digits = list(map(int, constants[:3])), (m * _DIGIT).long().unbind(-1)[::-1]
+    """low + floor(count * the 92-bit fraction whose digits are a block's four m), by long multiplication."""
+    *count, low_bottom, low_top = map(int, constants)
+    digits = (m * DIGIT).long().unbind(-1)[::-1]  # lowest first, as the count's are
     total = torch.zeros_like(digits[0])
     for place in range(5):
-        total = total // _DIGIT + sum(digits[place - i] * count[i] for i in range(3) if 0 <= place - i < 4)
+        products = (digits[place - i] * count[i] for i in range(3) if 0 <= place - i < 4)
+        total = total // DIGIT + sum(products)
     # The last two terms wrap around, where the sum does not.
-    return total + digits[3] * count[2] * _DIGIT + signed(int(constants[3]) + (int(constants[4]) << 32))
+    return total + digits[3] * count[2] * DIGIT + signed(low_bottom + (low_top << 32))
 
 
 _TRUTH_DTYPES = (*DTYPES, torch.bool, *INTEGER_DTYPES)
 
-EXPONENTIAL = Distribution("exponential", DTYPES, Words.GRID, _prepare_exponential, _exponential, ((1.0,), (0.7,)), 4)
-UNIFORM = Distribution("uniform", DTYPES, Words.LINE, _prepare_uniform, _uniform, ((0.0, 1.0), (-0.3, 0.7)))
-NORMAL = Distribution("normal", DTYPES, Words.LINE, _prepare_normal, _normal, ((0.0, 1.0), (0.5, 2.3)))
+EXPONENTIAL = Distribution(
+    "exponential", DTYPES, _prepare_exponential, _exponential, ((1.0,), (0.7,)), takes=Takes.WORD, device_ulps=4
+)
+UNIFORM = Distribution("uniform", DTYPES, _prepare_uniform, _uniform, ((0.0, 1.0), (-0.3, 0.7)))
+NORMAL = Distribution("normal", DTYPES, _prepare_normal, _normal, ((0.0, 1.0), (0.5, 2.3)))
 TRUNC_NORMAL = Distribution(
     "trunc_normal",
     DTYPES,
-    Words.LINE,
     truncated_normal.prepare,
     truncated_normal.transform,
     ((0.0, 0.02, -2.0, 2.0), (0.1, 0.3, -1.0, 0.3)),
 )
-BERNOULLI = Distribution("bernoulli", _TRUTH_DTYPES, Words.LINE, _prepare_bernoulli, lambda m, p: m < p, ((0.3,),))
+BERNOULLI = Distribution("bernoulli", _TRUTH_DTYPES, _prepare_bernoulli, _bernoulli, ((0.3,),), takes=Takes.DIGITS)
 BERNOULLI_OF_TENSOR = Distribution(
-    "bernoulli_of_tensor", _TRUTH_DTYPES, Words.OPERAND, lambda op, dtype: (), lambda m, p: m < p.float(), ((),)
+    "bernoulli_of_tensor",
+    _TRUTH_DTYPES,
+    lambda op, dtype: (),
+    fractions.is_below,
+    ((),),
+    takes=Takes.DIGITS,
+    takes_operand=True,
 )
-DROPOUT = Distribution("dropout", (*DTYPES, torch.float64), Words.OPERAND, _prepare_dropout, _dropout, ((0.1,),))
+DROPOUT = Distribution("dropout", (*DTYPES, torch.float64), _prepare_dropout, _dropout, ((0.1,),), takes_operand=True)
 RANDINT = Distribution(
-    "randint", INTEGER_DTYPES, Words.BLOCKS, _prepare_randint, _randint, ((-(2**63), 2**62 + 12345), (3, 101))
+    "randint", INTEGER_DTYPES, _prepare_randint, _randint, ((-(2**63), 2**62 + 12345), (3, 101)), words_per_value=4
 )
 
+# By the names that graphs store.
 DISTRIBUTIONS = {
     each.name: each
     for each in (EXPONENTIAL, UNIFORM, NORMAL, TRUNC_NORMAL, BERNOULLI, BERNOULLI_OF_TENSOR, DROPOUT, RANDINT)
 }
 
-NOISE = Draw(EXPONENTIAL, (1.0,))  # what the samplers race against
+
+def _in_float64(distribution: Distribution) -> Distribution:
+    """The same steps, in float64 and on 53 bits of the fraction."""
+
+    def transform(digits: Digits, *constants: float) -> Tensor:
+        return distribution.transform(fractions.in_float64(digits), *constants)
+
+    named = distribution._replace(name=f"{distribution.name} in float64", dtypes=(torch.float64,))
+    if distribution is EXPONENTIAL:
+        return named._replace(transform=_exponential_in_float64, takes=Takes.WORDS, device_ulps=0)
+    return named if distribution.takes is Takes.DIGITS else named._replace(transform=transform, takes=Takes.DIGITS)
+
+
+# Only a CPU computes these, since an NPU has no quick float64.
+FLOAT64_FORMS = {
+    each.name: _in_float64(each)
+    for each in (EXPONENTIAL, UNIFORM, NORMAL, TRUNC_NORMAL, BERNOULLI, BERNOULLI_OF_TENSOR)
+}
+
+
+def dtypes_of(name: str) -> tuple[torch.dtype, ...]:
+    """Those that the distribution `name` gives, in either form."""
+    return *DISTRIBUTIONS[name].dtypes, *([torch.float64] if name in FLOAT64_FORMS else [])
+
+
+NOISE = Draw(EXPONENTIAL, (1.0,), GRID)  # what the samplers race against
 UNIT = Draw(UNIFORM, _prepare_uniform("", torch.float32, 0.0, 1.0))  # m itself

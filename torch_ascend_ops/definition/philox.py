@@ -16,9 +16,14 @@ def philox(counter: Sequence[int], seed: int) -> tuple[int, int, int, int]:
     c0, c1, c2, c3 = counter
     k0, k1 = seed, seed >> 32
     for _ in range(_ROUNDS):
-        p0, p1 = c0 * _MULTIPLIERS[0], c2 * _MULTIPLIERS[1]
-        c0, c1, c2, c3 = ((p1 >> 32) ^ c1 ^ k0) & MASK, p1 & MASK, ((p0 >> 32) ^ c3 ^ k1) & MASK, p0 & MASK
-        k0, k1 = k0 + _KEY_STEPS[0], k1 + _KEY_STEPS[1]
+        high0, low0 = divmod(c0 * _MULTIPLIERS[0], 2**32)
+        high1, low1 = divmod(c2 * _MULTIPLIERS[1], 2**32)
+        c0 = (high1 ^ c1 ^ k0) & MASK
+        c2 = (high0 ^ c3 ^ k1) & MASK
+        c1 = low1
+        c3 = low0
+        k0 += _KEY_STEPS[0]
+        k1 += _KEY_STEPS[1]
     return c0, c1, c2, c3
 
 
@@ -30,9 +35,9 @@ def _halves(value: int | Tensor) -> tuple[int, int] | tuple[Tensor, Tensor]:
 
 
 def _scalar(value: int | Tensor, device: torch.device) -> int | Tensor:
-    """A CPU op converts a Python number on every call, which costs as much as thousands of elements.
+    """A number in the form that the device's ops take quickest.
 
-    torch_npu's xor refuses a scalar tensor of the host.
+    A CPU op would convert a Python number on every call, and torch_npu's xor refuses a scalar tensor of the host.
     """
     return torch.tensor(value, device=device) if isinstance(value, int) and device.type == "cpu" else value
 
@@ -43,7 +48,8 @@ class _Word:
     def __init__(self, count: int, device: torch.device) -> None:
         self.wide = torch.empty(count, dtype=torch.int64, device=device)
         # Two views, an int32 apart: one xor of them brings high halves down to low ones, with no shift.
-        self.low, self.high = self.wide.view(torch.int32)[:-1], self.wide.view(torch.int32)[1:]
+        self.low = self.wide.view(torch.int32)[:-1]
+        self.high = self.wide.view(torch.int32)[1:]
 
 
 class TensorPhilox:
@@ -54,13 +60,17 @@ class TensorPhilox:
         self._keys = [
             (_scalar(k0 + i * _KEY_STEPS[0], device), _scalar(k1 + i * _KEY_STEPS[1], device)) for i in range(_ROUNDS)
         ]
-        self._multipliers, self._mask = [_scalar(each, device) for each in _MULTIPLIERS], _scalar(MASK, device)
+        self._multipliers = [_scalar(each, device) for each in _MULTIPLIERS]
+        self._mask = _scalar(MASK, device)
         self._words = [_Word(count, device) for _ in range(4)]
 
     def __call__(self, first_two: int | Tensor, third: int | Tensor, fourth: int) -> list[Tensor]:
         """The four words, valid until the next call. `first_two` holds counter word 0 in its low half."""
         for word, value in zip(self._words, (*_halves(first_two), third, fourth)):
-            word.wide.fill_(value) if isinstance(value, int) else word.wide.copy_(value)
+            if isinstance(value, int):
+                word.wide.fill_(value)
+            else:
+                word.wide.copy_(value)
         c0, c1, c2, c3 = self._words
         for keys in self._keys:
             for factor, multiplier, other, key in zip((c2, c0), self._multipliers[::-1], (c1, c3), keys):
@@ -72,6 +82,7 @@ class TensorPhilox:
 
 
 def fold_int(seed: int, identifier: int) -> int:
+    """`fold_in` of one id, from 0 to 2**64 - 1."""
     # The last counter word keeps this apart from the noise, whose counters end in 0.
     low, high, _, _ = philox((identifier & MASK, (identifier >> 32) & MASK, 0, 1), seed)
     return high * 2**32 + low

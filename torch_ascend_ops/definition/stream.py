@@ -1,4 +1,7 @@
-"""The layout of the random stream: rounds, offsets and the pieces of a large tensor. See docs/stream.md."""
+"""Word orders, which say what Philox block and word each element gets; offsets; and the pieces of a large tensor.
+
+docs/stream.md has the formulas.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple, SupportsIndex
@@ -9,9 +12,32 @@ from .. import checks
 from ..core.arguments import as_int
 from ..errors import InvalidArgumentError
 
-LANES = 159_744
-ROUND = 4 * LANES
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class WordOrder(NamedTuple):
+    """A grid lays the elements out in rows of `lanes`. Each lane's Philox block has a word for each of four rows,
+    which make a *round*. The kernels need a multiple of 1,024 lanes.
+
+    With no lanes it is the line, where four neighbours share a block. The line takes no offset and is never split.
+    """
+
+    lanes: int
+
+    @property
+    def round(self) -> int:
+        """The elements in a round, which uses 4 of offset."""
+        return 4 * self.lanes
+
+    def offset_used_by(self, numel: int) -> int:
+        """For one piece."""
+        return 4 * ((numel + self.round - 1) // self.round)
+
+
+LINE = WordOrder(lanes=0)
+GRID = WordOrder(lanes=159_744)  # that of CANN's exponential, and so of the samplers' noise
+LANES = GRID.lanes
+ROUND = GRID.round
 
 
 class Piece(NamedTuple):
@@ -23,29 +49,25 @@ class Piece(NamedTuple):
 
 
 def piece_limit(dtype: torch.dtype) -> int:
-    """The most elements in one piece: the last must start below byte 2**31 - 1."""
-    return (2**31 - 2) // dtype.itemsize + 1
+    """The most elements in one piece: the last must start below byte 2**31 - 1. float64 is split as float32 is."""
+    return (2**31 - 2) // min(dtype.itemsize, 4) + 1
 
 
-def _piece_increment(numel: int) -> int:
-    return 4 * ((numel + ROUND - 1) // ROUND)
-
-
-def _increment_of_pieces(numel: int, limit: int) -> int:
+def _offset_used_by_pieces(numel: int, limit: int, order: WordOrder) -> int:
     # After some halvings there are `count` pieces, of `size` or `size + 1` elements.
     count = 1
     while numel // count > limit:
         count *= 2
-    size, larger = numel // count, numel % count
-    one_larger = _piece_increment(size + 1)
-    if size == limit:
-        one_larger = _piece_increment((size + 1) // 2) + _piece_increment(size // 2 + 1)
-    return (count - larger) * _piece_increment(size) + larger * one_larger
+    size, larger_count = divmod(numel, count)
+    by_a_larger = order.offset_used_by(size + 1)
+    if size == limit:  # so the larger ones are halved once more
+        by_a_larger = order.offset_used_by((size + 1) // 2) + order.offset_used_by(size // 2 + 1)
+    return (count - larger_count) * order.offset_used_by(size) + larger_count * by_a_larger
 
 
-def pieces(numel: int, dtype: torch.dtype, begin: int, end: int) -> Iterator[Piece]:
+def pieces(numel: int, dtype: torch.dtype, begin: int, end: int, order: WordOrder = GRID) -> Iterator[Piece]:
     """The pieces of a tensor of `numel` elements that hold any of its elements from `begin` to `end`."""
-    limit = piece_limit(dtype)
+    limit = numel if order == LINE else piece_limit(dtype)
 
     def split(first: int, size: int, offset: int) -> Iterator[Piece]:
         if max(first, begin) >= min(first + size, end):
@@ -55,17 +77,29 @@ def pieces(numel: int, dtype: torch.dtype, begin: int, end: int) -> Iterator[Pie
         else:
             half = size // 2
             yield from split(first, half, offset)
-            yield from split(first + half, size - half, offset + _increment_of_pieces(half, limit))
+            yield from split(first + half, size - half, offset + _offset_used_by_pieces(half, limit, order))
 
-    return split(0, numel, 0 if numel <= limit else _piece_increment(numel))
+    return split(0, numel, 0 if numel <= limit else order.offset_used_by(numel))
 
 
 def offset_increment(numel: SupportsIndex, dtype: torch.dtype = torch.float32) -> int:
-    """How much offset a fill of `numel` elements uses. Step by this, and no number is drawn twice."""
+    """How much offset an exponential fill uses. Step `offset` by this, and no number is drawn twice.
+
+    Args:
+        numel: The number of elements that are filled. With a seed for each row, those of one row.
+        dtype: The tensor's dtype, which matters only above 2 GiB.
+
+    Returns:
+        A multiple of 4.
+
+    Example:
+        >>> ao.offset_increment(16 * 151_936)
+        16
+    """
     count = as_int("offset_increment", "numel", numel)
     if count < 0:
         raise InvalidArgumentError("offset_increment", f"numel must not be negative, got {count}")
     checks.check_dtype(dtype, DTYPES, op="offset_increment", name="dtype")
     if count <= piece_limit(dtype):
-        return _piece_increment(count)
-    return _piece_increment(count) + _increment_of_pieces(count, piece_limit(dtype))
+        return GRID.offset_used_by(count)
+    return GRID.offset_used_by(count) + _offset_used_by_pieces(count, piece_limit(dtype), GRID)

@@ -7,12 +7,13 @@ With Q the normal's tail and `alpha` that point's distance in deviations, a valu
 import decimal
 import math
 from decimal import Decimal
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from . import exact
-from .bounds import check_finite, check_std, ends_within, float32
+from .bounds import as_computed, check_finite, check_std, ends_within
 
 # With s = sqrt(-ln Q(z)) and w = 1 / s, z = sqrt(2) * s - R(w). This is R' in powers of w - CENTRE, highest first.
 # It gives the density to 1 part in 10,000.
@@ -24,7 +25,20 @@ SQRT2 = float.fromhex("0x1.6a09e6p+0")
 _PI = Decimal("3.14159265358979323846264338327950288419716939937510")
 _FARTHEST = 10**9  # deviations. Beyond, the shape is an exponential's whatever the distance
 _NARROWEST = Decimal(2) ** -30  # of the tail's mass. Below, the shape is flat whatever the width
-_UNREACHED = 20  # no 24-bit uniform gives a larger t
+
+
+class _Shape(NamedTuple):
+    """What `transform` needs of the interval. Masses are in units of Q(alpha)."""
+
+    mass: Decimal  # of the whole interval
+    left_mass: Decimal  # of its part to the left of the origin
+    beyond_left: Decimal  # of the tail outside each bound
+    beyond_right: Decimal
+    start: Decimal  # -ln Q(alpha)
+    start_root: Decimal
+    origin: Decimal  # the point of [a, b] that is nearest the mean
+    left_scale: Decimal  # from a distance in deviations to a difference in value
+    right_scale: Decimal
 
 
 def _log_tail(z: Decimal) -> Decimal:
@@ -44,58 +58,90 @@ def _log_tail(z: Decimal) -> Decimal:
 
 def _divided_difference(w0: Decimal) -> list[Decimal]:
     """`w0 * (R(w) - R(w0)) / (w - w0)`, in powers of w - CENTRE."""
-    slope, total, quotient = [Decimal(float.fromhex(each)) for each in _SLOPE.split()], Decimal(0), []
+    slope = exact.parse_floats(_SLOPE)
+    total = Decimal(0)
+    quotient = []
     for power, coefficient in zip(range(len(slope), 0, -1), slope):
-        total = total * (w0 - Decimal(CENTRE)) + coefficient / power
+        total = total * (w0 - Decimal(CENTRE)) + Decimal(coefficient) / power
         quotient.append(total * w0)
     return quotient
 
 
-def _constants(origin: Decimal, offside: Decimal, std: Decimal, widths: list[Decimal]) -> list[Decimal]:
+def _constants(mean: Decimal, std: Decimal, a: Decimal, b: Decimal, largest_t: int) -> list[Decimal]:
+    """The fields of a `_Shape`, and then the series. No fraction gives a `t` above `largest_t`."""
+    origin = min(max(mean, a), b)
+    offside = abs(origin - mean)
+    widths = [origin - a, b - origin]
     alpha = min(offside / std, Decimal(_FARTHEST))
     unit = alpha * std * std / offside if offside else std  # the length that counts as one deviation
     unit = min(unit, sum(widths) * max(alpha, Decimal(1)) / _NARROWEST)
     start = _log_tail(alpha)
     series = _divided_difference(1 / start.sqrt())
-    beyond, scales = [], []
-    for width in widths:
+
+    def measure_side(width: Decimal) -> tuple[Decimal, Decimal]:
+        """The mass beyond the bound that is `width` from the origin, and that side's scale."""
         t = min(_log_tail(alpha + width / unit) - start, Decimal(200))
-        beyond.append((-t).exp())
-        s, rest = (start + t).sqrt(), Decimal(0)
+        s = (start + t).sqrt()
+        fitted = Decimal(0)
         for coefficient in series:
-            rest = rest * (1 / s - Decimal(CENTRE)) + coefficient
+            fitted = fitted * (1 / s - Decimal(CENTRE)) + coefficient
         # Where a bound can be reached, the fit's small error is scaled away there, so that no values pile up on it.
-        reach = t / (s + start.sqrt()) * (Decimal(SQRT2) + rest / s)
-        scales.append(width / reach if 0 < t < _UNREACHED else unit)
-    return [2 - sum(beyond), 1 - beyond[0], *beyond, start, start.sqrt(), origin, -scales[0], scales[1], *series]  # type: ignore[list-item]
+        reach = t / (s + start.sqrt()) * (Decimal(SQRT2) + fitted / s)
+        return (-t).exp(), width / reach if 0 < t < largest_t else unit
+
+    beyond_left, left_scale = measure_side(widths[0])
+    beyond_right, right_scale = measure_side(widths[1])
+    shape = _Shape(
+        mass=2 - (beyond_left + beyond_right),
+        left_mass=1 - beyond_left,
+        beyond_left=beyond_left,
+        beyond_right=beyond_right,
+        start=start,
+        start_root=start.sqrt(),
+        origin=origin,
+        left_scale=-left_scale,
+        right_scale=right_scale,
+    )
+    return [*shape, *series]
 
 
 def prepare(op: str, dtype: torch.dtype, mean: float, std: float, a: float, b: float) -> tuple[float, ...]:
     check_finite(op, dtype, mean=mean, std=std)
     check_std(op, std)
+    # An open side ends where the dtype does.
+    a = max(a, torch.finfo(dtype).min)
+    b = min(b, torch.finfo(dtype).max)
     least, greatest = ends_within(op, dtype, True, a=a, b=b)
-    origin = min(max(mean, a), b)
     if std == 0 or a == b:
-        least = greatest = min(max(float32(origin), least), greatest)
-        mean, std, a, b, origin = 0, 1, -1, 1, 0  # any shape, as the clamp leaves one value
+        nearest = as_computed(min(max(mean, a), b), dtype)
+        least = greatest = min(max(nearest, least), greatest)
+        mean, std, a, b = 0, 1, -1, 1  # any shape, as the clamp leaves one value
     with decimal.localcontext(decimal.Context(prec=60)):
-        point, widths = Decimal(origin), [Decimal(origin) - Decimal(a), Decimal(b) - Decimal(origin)]
-        constants = _constants(point, abs(point - Decimal(mean)), Decimal(std), widths)
-    largest = torch.finfo(torch.float32).max
-    return least, greatest, *(float32(math.copysign(min(abs(each), largest), each)) for each in map(float, constants))
+        largest_t = 40 if dtype == torch.float64 else 20
+        constants = _constants(Decimal(mean), Decimal(std), Decimal(a), Decimal(b), largest_t)
+    largest = torch.finfo(torch.promote_types(dtype, torch.float32)).max
+    finite = (math.copysign(min(abs(each), largest), each) for each in map(float, constants))
+    return least, greatest, *(as_computed(each, dtype) for each in finite)
 
 
-def transform(m: Tensor, least: float, greatest: float, mass: float, left_mass: float, *constants: float) -> Tensor:
+def transform(
+    fraction: Tensor, least: float, greatest: float, mass: float, left_mass: float, *constants: float
+) -> Tensor:
     beyond_left, beyond_right, start, start_root, origin, left_scale, right_scale, *series = constants
-    u = m + 2.0**-24
-    from_left = u * mass
-    is_left, within = from_left < left_mass, (from_left - left_mass).abs_()
-    # 1 - within, counted from the nearer bound so that the tail keeps its digits.
-    f, exponent = exact.split(torch.where(is_left, from_left + beyond_left, (1 - u).mul_(mass).add_(beyond_right)))
+    half_step = 2.0**-54 if fraction.dtype == torch.float64 else 2.0**-24  # to the middle of the fraction's cell
+    from_left = (fraction + half_step).mul_(mass)
+    from_right = (1 - fraction).sub_(half_step).mul_(mass)
+    is_left = from_left < left_mass
+    within = (from_left - left_mass).abs_()  # the mass between the origin and the value
+
+    # t = -ln(1 - within). Far out, 1 - within is counted from the nearer bound, so that the tail keeps its digits.
+    f, exponent = exact.split(torch.where(is_left, from_left + beyond_left, from_right.add_(beyond_right)))
     is_near = within < 0.25
     t = -exact.log(torch.where(is_near, -within, f), torch.where(is_near, 0.0, exponent))
-    square = t + start
-    w = exact.reciprocal_root(square, 3)
-    sum_root = exact.reciprocal_root((square * w).add_(start_root), 3)
+
+    # The distance is (s - start_root) * (sqrt(2) + w * series), and s - start_root is t / (s + start_root).
+    s_squared = t + start
+    w = exact.reciprocal_root(s_squared, 3)
+    sum_root = exact.reciprocal_root((s_squared * w).add_(start_root), 3)
     distance = exact.polynomial(w - CENTRE, series).mul_(w).add_(SQRT2).mul_((t * sum_root).mul_(sum_root))
     return torch.where(is_left, distance * left_scale, distance * right_scale).add_(origin).clamp_(least, greatest)

@@ -1,20 +1,23 @@
-"""Ops that nothing calls any more but graphs that were exported by 0.1.0."""
+"""Ops that nothing calls any more but graphs that an earlier release exported."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..core.arguments import shown
-from ..core.key import KEY_SCHEMA
+from ..core.key import KEY_SCHEMA, Key
 from ..core.library import DispatchKeys, batch_first, composite, kernel
-from ..core.placement import MESH_SCHEMA, UNSHARDED, Placement
+from ..core.placement import MESH_SCHEMA, PLACEMENT_SCHEMA, UNSHARDED, Placement
 from ..definition.sampling import top_tickets
 from ..definition.tickets import decide_top
 from ..errors import InvalidArgumentError
 from ..routes.slabs import standard_floats
 from .contract import check_memory
-from .draws.exponential import IN_PLACE, NAME
+from .draws.arguments import SOURCE_SCHEMA, Source
+from .draws.dropout import dropped_with_seed
+from .draws.exponential import IN_PLACE, source_for_op
 from .draws.kernel import draw_kernel, fill_checked
 from .sampling import multinomial
 from .sampling.sample import sample_logits
@@ -23,23 +26,30 @@ _FILL = f"{KEY_SCHEMA}, float lambd"
 _LOGITS = "Tensor logits, Tensor seeds, Tensor positions, Tensor temperature, Tensor? top_k, Tensor? top_p"
 
 
-def _source(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return None, IN_PLACE, NAME, [arguments[4]], None, [], *arguments[:4]
+def _source(x: Tensor, arguments: Sequence[Any]) -> Source:
+    """From the arguments of _FILL."""
+    *key_fields, lambd = arguments[:5]
+    return source_for_op(x, Key(IN_PLACE, *key_fields), lambd)
 
 
 @composite(f"_exponential_(Tensor(a!) self, {_FILL}) -> Tensor(a!)")
-def _exponential_(keys: DispatchKeys, x: Tensor, *arguments: Any) -> Tensor:
-    return fill_checked(keys, x, *_source(arguments))
+def _exponential_(dispatch_keys: DispatchKeys, x: Tensor, *arguments: Any) -> Tensor:
+    return fill_checked(dispatch_keys, x, None, _source(x, arguments))
 
 
 @composite(f"_fill_exponential(Tensor(a!) x, {_FILL}) -> ()")
-def _fill_exponential(keys: DispatchKeys, x: Tensor, *arguments: Any) -> None:
-    draw_kernel.op(x, *_source(arguments), *UNSHARDED)
+def _fill_exponential(dispatch_keys: DispatchKeys, x: Tensor, *arguments: Any) -> None:
+    draw_kernel.op(x, None, *_source(x, arguments), *UNSHARDED)
 
 
 @composite(f"_fill_shard(Tensor(a!) x, {_FILL}, {MESH_SCHEMA}) -> ()")
-def _fill_shard(keys: DispatchKeys, x: Tensor, *arguments: Any) -> None:
-    draw_kernel.op(x, *_source(arguments), *Placement(*arguments[5:]))
+def _fill_shard(dispatch_keys: DispatchKeys, x: Tensor, *arguments: Any) -> None:
+    draw_kernel.op(x, None, *_source(x, arguments), *Placement(*arguments[5:]))
+
+
+@composite(f"_dropped(Tensor x, {SOURCE_SCHEMA}, {PLACEMENT_SCHEMA}) -> Tensor")
+def _dropped(dispatch_keys: DispatchKeys, *arguments: Any) -> Tensor:
+    return dropped_with_seed.op(*arguments)[0]
 
 
 def _from_logits(
@@ -63,7 +73,7 @@ def _best_tokens(probs: Tensor, noise: Tensor, count: int) -> Tensor:
         raise InvalidArgumentError(multinomial.OP, f"the graph's noise, {shown(noise)}, does not fit {shown(probs)}")
     check_memory(multinomial.OP, "probs", probs)
     check_memory(multinomial.OP, "noise", noise)
-    with standard_floats(probs.device):
+    with standard_floats(probs.device, probs.numel()):
         return decide_top(multinomial.OP, top_tickets(probs, noise, count))
 
 

@@ -12,13 +12,15 @@ from ..definition.sampler_settings import Settings
 from ..definition.sampling import Kept
 from ..definition.tickets import FAULTS_OF_LOGITS, FAULTS_OF_WEIGHTS, decide, decide_top, tokens_of
 from .jobs import Job
-from .slabs import fill_by_copies
+from .slabs import fill_by_copies, fill_from_digits
+
+BoundFill = Callable[[Tensor, Tensor | None, Key], None]  # it takes the tensor to fill, the operand and the key
 
 
 class Route:
     """One way to compute the definition. It implements the methods of the jobs that it serves.
 
-    Arguments have been checked, keys have been `seen`, and a sampler has at least one row and one token.
+    Arguments have been checked, keys have had their host values read, and a sampler has at least one row and one token.
     """
 
     name: str
@@ -44,27 +46,39 @@ class Route:
             key = key.move_to_host(out.device)
         if out.numel() == 0:
             return
-        if out.is_contiguous() and (draw.operand is None or self.fuses(draw, draw.operand)):
+        if not self.has_kernel_for(draw) or (draw.operand is not None and not out.is_contiguous()):
+            fill_from_digits(out, draw, key, shard, out.device, self.fill_contiguous)
+        elif out.is_contiguous():
             self.fill_contiguous(out, draw, key, shard)
         else:
             fill_by_copies(out, draw, key, shard, out.device, self.fill_contiguous)
 
-    def fuses(self, draw: Draw, operand: Tensor) -> bool:
-        """Whether its kernel reads this operand itself. If not, it is asked for uniform values."""
-        return False
+    def bind_fill(self, out: Tensor, draw: Draw, shard: Shard | None) -> BoundFill:
+        """`fill`, for any tensor and operand that are laid out as these are. The result holds neither."""
+        draw = draw._replace(operand=None)
+
+        def fill(out: Tensor, operand: Tensor | None, key: Key) -> None:
+            self.fill(out, draw if operand is None else draw._replace(operand=operand), key, shard)
+
+        return fill
+
+    def has_kernel_for(self, draw: Draw) -> bool:
+        """Whether `fill_dense` makes this draw, reading its operand. If not, it is asked for uniform values."""
+        return draw.operand is None
 
     def fill_contiguous(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        (self.fill_rows if key.is_per_row else self.fill_dense)(out, draw, key, shard)
+        if key.is_per_row:
+            self.fill_rows(out, draw, key, shard)
+        else:
+            self.fill_dense(out, draw, key, shard)
 
     def fill_rows(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        """As `fill_dense`, with a seed for each index of dim 0."""
-        for index, ours in enumerate(key.each()):
-            self.fill_dense(
-                out[index], draw if draw.operand is None else draw._replace(operand=draw.operand[index]), ours, shard
-            )
+        """As `fill_dense`, with a seed for each index of dim 0. The draw has no operand."""
+        for row, row_key in zip(out, key.each()):
+            self.fill_dense(row, draw, row_key, shard)
 
     def fill_dense(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        """`out` is contiguous and not empty."""
+        """`out` is contiguous and not empty, and the key has one seed."""
         raise NotImplementedError
 
     def noise_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:

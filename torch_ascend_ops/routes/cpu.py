@@ -1,5 +1,6 @@
 """The native CPU kernel."""
 
+import functools
 from collections.abc import Collection
 
 import torch
@@ -12,24 +13,26 @@ from ..core.box import Shard
 from ..core.key import Key, RowKeys
 from ..core.memory import check_storage
 from ..definition import fine_noise
-from ..definition.distributions import DISTRIBUTIONS, NOISE, Draw, Words
+from ..definition.distributions import EXPONENTIAL, FLOAT64_FORMS, NOISE, Draw
 from ..definition.sampler_settings import SETTINGS, Settings
 from ..definition.sampling import Kept
-from ..definition.stream import DTYPES, Piece, pieces
+from ..definition.stream import DTYPES, WordOrder, pieces
 from ..errors import InvalidArgumentError
-from .base import Route
-from .jobs import FILLS, Job
+from .base import BoundFill, Route
+from .jobs import Job
 from .plain import PlainTorch
 from .slabs import standard_floats
 
 DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 DTYPE_CODES |= {torch.bool: 3, torch.uint8: 3, torch.int8: 3, torch.int16: 4, torch.int32: 5, torch.int64: 6}
+DTYPE_CODES[torch.float64] = 7
 
 _cpu.set_parallel_for(_torch.c_function("torch_parallel_for"))
 _cpu.set_openmp(
     _torch.c_function("GOMP_parallel"),
     _torch.c_function("omp_get_thread_num"),
     _torch.c_function("omp_get_num_threads"),
+    _torch.c_function("omp_set_num_threads"),
     torch.get_num_threads,
 )
 
@@ -48,10 +51,35 @@ def _matrix(op: str, rows: Tensor) -> tuple[int, int, torch.Size, tuple[int, ...
 
 def _settings(op: str, logits: Tensor, settings: Settings) -> tuple[list[Tensor | None], list[int]]:
     """The tensors, for the caller to hold, and their addresses."""
-    with standard_floats(logits.device):
+    with standard_floats(logits.device, len(logits)):
         held = [each if each is None else each.contiguous() for each in settings.as_tensors(len(logits), logits.device)]
     pairs = zip(held, SETTINGS)
     return held, [0 if each is None else _address(op, each, [setting.dtype], len(logits)) for each, setting in pairs]
+
+
+@functools.lru_cache(256)
+def _bind_kernel(
+    name: str, parameters: tuple[float, ...], order: WordOrder, dtype: torch.dtype, numel: int, shard: Shard | None
+) -> BoundFill:
+    """For contiguous tensors of `numel` elements, whose storage the ops have checked."""
+
+    @functools.cache
+    def kernel_for(rows: int) -> _cpu.Fill:
+        box, total = shard or Shard.whole(numel // rows)
+        assert rows * box.numel == numel, "the kernel would write outside the tensor"
+        ours = list(pieces(total, dtype, box.first, box.end, order))
+        return _cpu.Fill(DTYPE_CODES[dtype], _cpu.DISTRIBUTIONS.index(name), parameters, order.lanes, box, ours)
+
+    def fill(out: Tensor, operand: Tensor | None, key: Key) -> None:
+        operand_at = 0 if operand is None else operand.data_ptr()
+        seeds = key.seed_tensor
+        if seeds is None:
+            kernel_for(1).run(out.data_ptr(), operand_at, key.seed, key.offset)
+        else:
+            rows = seeds.numel()
+            kernel_for(rows).run_rows(out.data_ptr(), operand_at, seeds.data_ptr(), seeds.stride(0), rows, key.offset)
+
+    return fill
 
 
 class NativeCpu(PlainTorch):
@@ -60,34 +88,24 @@ class NativeCpu(PlainTorch):
     takes_device_keys = False
 
     def serves(self, job: Job, device: torch.device) -> bool:
-        is_native = job.kind not in FILLS or job.distribution in _cpu.DISTRIBUTIONS
-        return is_native or DISTRIBUTIONS[job.distribution].words is Words.OPERAND  # made from uniform values
+        return job.distribution != FLOAT64_FORMS[EXPONENTIAL.name].name  # the others can be made from uniform values
 
     def filler(self, op: str, device: torch.device) -> Route:
         return self
 
-    def fuses(self, draw: Draw, operand: Tensor) -> bool:
-        is_plain = operand.is_cpu and operand.is_contiguous() and not operand.is_neg()
-        return draw.distribution.name in _cpu.DISTRIBUTIONS and operand.dtype in DTYPES and is_plain
+    def has_kernel_for(self, draw: Draw) -> bool:
+        operand = draw.operand
+        is_readable = operand is None or (operand.dtype in DTYPES and operand.is_contiguous() and not operand.is_neg())
+        return draw.distribution.name in _cpu.DISTRIBUTIONS and is_readable
 
-    def fill_dense(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        # A copy, because `out` may hold the seeds.
-        seeds = None if key.seed_tensor is None else key.seed_tensor.clone(memory_format=torch.contiguous_format)
-        rows = 1 if seeds is None else len(seeds)
-        box, total = shard or Shard.whole(out.numel() // rows)
-        address = _address(key.op, out, DTYPE_CODES, rows * box.numel)
-        operand = 0 if draw.operand is None else _address(key.op, draw.operand, [out.dtype], out.numel())
-        what = address, DTYPE_CODES[out.dtype], _cpu.DISTRIBUTIONS.index(draw.distribution.name), draw.parameters
-        splits = draw.distribution.words is Words.GRID
-        for piece in pieces(total, out.dtype, box.first, box.end) if splits else [Piece(0, total, 0)]:
-            kernels, offset = _cpu.current_kernels(), key.offset + piece.offset
-            if seeds is None:
-                kernels.fill(*what, key.seed, offset, box, piece.begin, piece.end, operand)
-            else:
-                seeds_at = _address(key.op, seeds, [torch.int64], rows)
-                kernels.fill_rows(*what, seeds_at, rows, offset, box, piece.begin, piece.end, operand)
+    def bind_fill(self, out: Tensor, draw: Draw, shard: Shard | None) -> BoundFill:
+        if out.numel() and out.is_contiguous() and self.has_kernel_for(draw):
+            return _bind_kernel(draw.distribution.name, draw.parameters, draw.order, out.dtype, out.numel(), shard)
+        return super().bind_fill(out, draw, shard)
 
-    fill_rows = fill_dense
+    def fill_contiguous(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
+        fill = _bind_kernel(draw.distribution.name, draw.parameters, draw.order, out.dtype, out.numel(), shard)
+        fill(out, draw.operand, key)
 
     def fold_in(self, seeds: Tensor, ids: Tensor) -> Tensor:
         tensors = seeds.contiguous(), ids.contiguous(), seeds.new_empty(seeds.shape)
@@ -104,7 +122,7 @@ class NativeCpu(PlainTorch):
         self.fill(following, NOISE, key.advance(extra), after)
         rows, columns = (noise < fine_noise.COARSE_BELOW).nonzero(as_tuple=True)
         if len(rows):
-            with standard_floats(device):
+            with standard_floats(device, len(rows)):
                 steps = fine_noise.steps_of(shard.box.global_index(columns) // fine_noise.GROUP)
                 places = fine_noise.places(following[rows], steps[:, None])[:, 0]
                 noise[rows, columns] = fine_noise.spread(noise[rows, columns], places)

@@ -8,13 +8,13 @@ from torch import Tensor
 from ..core.box import Shard
 from ..core.key import Key, RowKeys
 from ..core.transfers import CPU, refuse_capture
-from ..definition.distributions import UNIT, Draw
+from ..definition.distributions import Draw
 from ..definition.sampler_settings import Settings
 from ..definition.sampling import Kept
 from ..definition.tickets import INVALID_TICKET, tokens_of, top_tokens_of
 from .base import Chooser, Route
 from .jobs import Job, Kind
-from .slabs import fill_by_copies
+from .slabs import fill_by_copies, fill_from_digits
 
 
 def _on_cpu(settings: Settings, good: Tensor) -> tuple[Tensor, Settings]:
@@ -45,9 +45,10 @@ class Host(Route):
 
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         key = key.move_to_host(out.device)
-        cpu = self._cpu(key.op, Job.of_fill(out, draw if draw.operand is None else UNIT, key, shard), out.device)
+        cpu = self._cpu(key.op, Job.of_fill(out, draw, key, shard), out.device)
         if out.numel():
-            fill_by_copies(out, draw, key, shard, CPU, cpu.fill_contiguous)
+            fill_in_slabs = fill_by_copies if draw.operand is None and cpu.has_kernel_for(draw) else fill_from_digits
+            fill_in_slabs(out, draw, key, shard, CPU, cpu.fill_contiguous)
 
     def noise_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
         cpu = self._cpu(keys[0].op, Job(Kind.FINE_NOISE), device)

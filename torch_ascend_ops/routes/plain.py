@@ -8,12 +8,12 @@ from torch import Tensor
 
 from ..core.box import Box, Shard
 from ..core.key import Key, RowKeys
-from ..core.transfers import upload
+from ..core.transfers import CPU, upload
 from ..definition import fill, fine_noise, line, philox, replacement, sampling
-from ..definition.distributions import EXPONENTIAL, Draw, Words
+from ..definition.distributions import DISTRIBUTIONS, EXPONENTIAL, Draw
 from ..definition.sampler_settings import Settings
 from ..definition.sampling import Kept
-from ..definition.stream import piece_limit
+from ..definition.stream import LINE, piece_limit
 from ..definition.tickets import INVALID_TICKET
 from .base import Chooser, Route
 from .jobs import Job, Kind
@@ -29,13 +29,13 @@ def _in_batches(matrix: Tensor, compute: Callable[[slice], Any]) -> Any:
     if not matrix.is_cpu:
         return compute(slice(None))
     step = max(1, _CPU_BATCH // matrix.shape[1])
-    with standard_floats(matrix.device):
+    with standard_floats(matrix.device, matrix.numel()):
         results = [compute(slice(first, first + step)) for first in range(0, len(matrix), step)]
     return torch.cat(results) if isinstance(results[0], Tensor) else Kept(*map(torch.cat, zip(*results)))
 
 
 def _settings_of_rows(op: str, logits: Tensor, settings: Settings) -> Callable[[slice], list[Any]]:
-    with standard_floats(logits.device):
+    with standard_floats(logits.device, len(logits)):
         uploaded = settings.mapped(lambda setting, values: upload(op, setting.name, values, logits.device))
         per_row = uploaded.as_tensors(len(logits), logits.device)
     return lambda rows: [values if values is None else values[rows] for values in per_row]
@@ -62,19 +62,22 @@ class PlainTorch(Route):
         self._route_for = route_for
 
     def serves(self, job: Job, device: torch.device) -> bool:
+        if job.distribution and job.distribution not in DISTRIBUTIONS:  # a float64 form, which no device has proved
+            return device == CPU
         return job.distribution != EXPONENTIAL.name or device.type not in _WITHOUT_FLOAT64
 
     def fill_dense(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        with standard_floats(out.device):
+        with standard_floats(out.device, out.numel()):
             fill.fill(out, draw, key, shard)
 
     def fill_rows(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        if draw.distribution.words is Words.GRID:
+        if draw.order != LINE:
             super().fill_rows(out, draw, key, shard)
             return
-        seeds, box = upload(key.op, "seed", key.tensors["seed"], out.device), (shard or Shard.whole(out[0].numel())).box
-        with standard_floats(out.device):
-            line.fill_rows(out.view(len(out), -1), draw, seeds, box)
+        key = key._replace(seed_tensor=upload(key.op, "seed", key.tensors["seed"], out.device))
+        shard = shard or Shard.whole(out[0].numel())
+        with standard_floats(out.device, out.numel()):
+            line.fill_rows(out.view(len(out), -1), draw, key, shard.box)
 
     def fold_in(self, seeds: Tensor, ids: Tensor) -> Tensor:
         return philox.fold_tensors(seeds, ids)
@@ -113,8 +116,9 @@ class PlainTorch(Route):
         return (key if self.filler(key.op, device).takes_device_keys else key.move_to_host(device)).each()
 
     def fine_noise(self, key: Key, shard: Shard, device: torch.device) -> Tensor:
-        with standard_floats(device):
-            return self.fine_rows(self.keys_of(key, device), shard, device).squeeze(0)
+        keys = self.keys_of(key, device)
+        with standard_floats(device, len(keys) * shard.box.numel):
+            return self.fine_rows(keys, shard, device).squeeze(0)
 
     def probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
         shard, each = Shard(Box.run(first_token, probs.shape[1]), vocabulary), self.key_of_each_row(keys, probs.device)
@@ -142,7 +146,7 @@ class PlainTorch(Route):
     def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:
         shard = Shard.whole(probs.shape[key.is_per_row :].numel())
         noise = self.fine_noise(key, shard, probs.device).reshape(probs.shape)
-        with standard_floats(probs.device):
+        with standard_floats(probs.device, probs.numel()):
             return sampling.top_tickets(probs, noise, count)
 
     def replaced_tickets(self, probs: Tensor, draws: Tensor) -> Tensor:

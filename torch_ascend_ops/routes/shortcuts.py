@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -12,8 +11,6 @@ from .. import _cpu
 from ..core import _torch
 from ..core.library import NOT_EAGER
 from ..core.transfers import CPU
-from ..definition.distributions import Distribution, Draw
-from ..errors import InvalidArgumentError
 from .choice import BACKENDS, fixed_backend, is_native
 
 _GETTERS = (
@@ -43,7 +40,7 @@ MEANS: dict[str, Any] = {
     "keys_of_tensor": _torch.keys_of_tensor,
     "keys_of_thread": _torch.keys_of_thread,
     "not_eager": NOT_EAGER % 2**64,
-    "has_torch_function": torch.overrides.has_torch_function_unary,
+    "has_torch_function_mode": functools.partial(torch.overrides.has_torch_function_unary, torch.empty(0, device=CPU)),
     "is_profiling": _torch.is_profiling,
     "dual_level": _torch.dual_level,
     "is_native": is_native,
@@ -55,32 +52,14 @@ MEANS: dict[str, Any] = {
     "is_inference": Tensor.is_inference,
     "is_inference_mode_enabled": torch.is_inference_mode_enabled,
     "increment_versions": _torch.increment_versions,
-    "new_like": functools.partial(torch.empty_like, memory_format=torch.contiguous_format),
+    "named_types": (torch.dtype, torch.device),
     "new_tokens": functools.partial(torch.empty, dtype=torch.int64, device=CPU),
 } | {f"aoti_torch_get_{name}": _torch.c_function(f"aoti_torch_get_{name}") for name in _GETTERS}
 
 _cpu.enable_shortcuts(MEANS if all(MEANS.values()) else None)
 
 # Each declines, with False or None, any call that Python might refuse or that something might be watching.
-try_exponential, is_plain_device_fill = _cpu.try_exponential, _cpu.is_plain_device_fill
-try_fill, try_map = _cpu.try_fill, _cpu.try_map
+try_exponential = _cpu.try_exponential
 in_front_of_exponential_op = _cpu.in_front_of_exponential_op
+signature_of = _cpu.signature_of
 try_fold_in, try_sample_probs, try_sample_logits = _cpu.try_fold_in, _cpu.try_sample_probs, _cpu.try_sample_logits
-
-
-def preparer(
-    op: str, distribution: Distribution, convert: Callable[[tuple[float, ...]], Iterable[float]]
-) -> Callable[..., Any]:
-    """For `try_fill` and `try_map`. `convert` turns the numbers that were typed into the distribution's parameters."""
-
-    @functools.lru_cache(256, typed=True)
-    def prepare(dtype: torch.dtype, *typed: float) -> tuple[int, tuple[float, ...]] | None:
-        if distribution.name not in _cpu.DISTRIBUTIONS or dtype not in distribution.dtypes:
-            return None
-        try:
-            draw = Draw.of(op, distribution.name, dtype, *convert(typed))
-        except InvalidArgumentError:
-            return None
-        return _cpu.DISTRIBUTIONS.index(distribution.name), draw.parameters
-
-    return prepare

@@ -1,4 +1,4 @@
-"""A fill that cannot go straight into its tensor, through scratch of a bounded size."""
+"""A fill that cannot go straight into its tensor. It is made a slab at a time, in scratch of a bounded size."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -9,22 +9,28 @@ from torch import Tensor
 from .. import _cpu
 from ..core.box import Shard
 from ..core.key import Key
-from ..definition.distributions import UNIT, Draw
+from ..core.transfers import CPU
+from ..definition.distributions import UNIT, Draw, Takes
+from ..definition.fractions import key_for_digit
 from ..definition.stream import ROUND
 
 SLAB = 4 * ROUND  # elements
+_CACHED_SLAB = 2**16  # on a CPU, where torch ops then work on it
 
 Index = tuple[int | slice, ...]
 Filler = Callable[[Tensor, Draw, Key, Shard | None], None]
 
 
-def standard_floats(device: torch.device) -> AbstractContextManager[object]:
-    """torch's CPU ops follow each thread's floating-point mode."""
-    return _cpu.StandardFloats() if device.type == "cpu" else nullcontext()
+def standard_floats(device: torch.device, elements: int = 0) -> AbstractContextManager[object]:
+    """Makes torch's ops on a CPU round in the standard way, whatever each thread's floating-point mode.
+
+    If the ops are on few `elements`, they also stay on this thread.
+    """
+    return _cpu.StandardFloats(elements) if device == CPU else nullcontext()
 
 
 def slabs(shape: torch.Size, most: int) -> Iterator[Index]:
-    """They cover a tensor in row-major order."""
+    """Indices of at most `most` elements each, which cover a tensor in row-major order."""
     if shape.numel() <= most:
         yield ()
     elif step := most // shape[1:].numel():
@@ -33,25 +39,59 @@ def slabs(shape: torch.Size, most: int) -> Iterator[Index]:
         yield from ((first, *rest) for first in range(shape[0]) for rest in slabs(shape[1:], most))
 
 
+def _fill_slab(values: Tensor, draw: Draw, key: Key, shard: Shard, begin: int, fill: Filler) -> Tensor:
+    """Fills `values` with the shard's elements from `begin` on. With a seed for each row, it holds whole rows."""
+    box, total = shard
+    if key.is_per_row or values.numel() == box.numel:
+        fill(values, draw, key, None if box.numel == total else shard)
+        return values
+    for local, part in box.parts(begin, begin + values.numel()):
+        fill(values.view(-1)[local - begin :][: part.numel], draw, key, Shard(part, total))
+    return values
+
+
+def _slabs_and_keys(out: Tensor, key: Key, row_size: int, most: int) -> Iterator[tuple[Index, Key, int]]:
+    """Each slab's index and key, and where it starts in the tensor, or in its row if each has a seed."""
+    begin = 0
+    for index in slabs(out.shape, most):
+        if not index:
+            yield index, key, 0
+            return
+        rows = index[0] if isinstance(index[0], slice) else slice(index[0], index[0] + 1)
+        yield index, key.rows(rows) if key.is_per_row else key, begin
+        begin = (begin + out[index].numel()) % row_size
+
+
 def fill_by_copies(out: Tensor, draw: Draw, key: Key, shard: Shard | None, device: torch.device, fill: Filler) -> None:
-    """`fill` fills contiguous scratch on `device`. For a draw with an operand it is asked for uniform values."""
-    operand, per_row = draw.operand, key.is_per_row
-    box, total = shard or Shard.whole(out.shape[per_row:].numel())
-    drawn, dtype = (draw, out.dtype) if operand is None else (UNIT, torch.float32)
-    begin, scratch = 0, torch.empty(min(SLAB, out.numel()), dtype=dtype, device=device)
-    for index in slabs(out.shape, SLAB):
-        slab, ours = out[index], key
-        values = scratch[: slab.numel()].view(slab.shape)
-        if per_row and index:
-            ours = key.rows(index[0] if isinstance(index[0], slice) else slice(index[0], index[0] + 1))
-        if ours.is_per_row:
-            fill(values, drawn, ours, shard)
+    """`fill` makes the draw in contiguous scratch on `device`, from where it is copied."""
+    shard = shard or Shard.whole(out.shape[key.is_per_row :].numel())
+    scratch = torch.empty(min(SLAB, out.numel()), dtype=out.dtype, device=device)
+    for index, slab_key, begin in _slabs_and_keys(out, key, shard.box.numel, SLAB):
+        slab = out[index]
+        slab.copy_(_fill_slab(scratch[: slab.numel()].view(slab.shape), draw, slab_key, shard, begin, fill))
+
+
+def fill_from_digits(
+    out: Tensor, draw: Draw, key: Key, shard: Shard | None, device: torch.device, fill: Filler
+) -> None:
+    """`fill` makes uniform values on `device`, and torch ops make the draw from those. Elements need no neighbours."""
+    shard = shard or Shard.whole(out.shape[key.is_per_row :].numel())
+    most = SLAB // 2 if draw.distribution.takes is Takes.DIGITS else SLAB  # more temporaries are alive
+    if device == CPU:
+        most = min(most, _CACHED_SLAB * torch.get_num_threads())
+
+    def fill_slab(slab: Tensor, operand: Tensor | None, slab_key: Key, begin: int) -> None:
+        def digits(place: int) -> Tensor:
+            values = torch.empty(slab.shape, dtype=torch.float32, device=device)
+            return _fill_slab(values, UNIT, key_for_digit(slab_key, place), shard, begin, fill)
+
+        with standard_floats(device, slab.numel()):
+            values = draw.transform_digits(digits, None if operand is None else operand.to(device))
+            # Rounded where it was computed, so that a copy between devices changes no bit.
+            slab.copy_(values if device == out.device else values.to(out.dtype))
+
+    for index, slab_key, begin in _slabs_and_keys(out, key, shard.box.numel, most):
+        if index:
+            fill_slab(out[index], None if draw.operand is None else draw.operand[index], slab_key, begin)
         else:
-            for local, part in box.parts(begin, begin + values.numel()):
-                dense = values.view(-1)[local - begin :][: part.numel]
-                fill(dense, drawn, ours, None if part.numel == total else Shard(part, total))
-            begin = (begin + values.numel()) % box.numel
-        if operand is not None:
-            with standard_floats(device):
-                values = draw.distribution.transform(values, operand[index].to(device), *draw.parameters).to(out.dtype)
-        slab.copy_(values)
+            fill_slab(out, draw.operand, slab_key, begin)

@@ -1,36 +1,58 @@
-"""stateless_exponential_ and stateless_exponential."""
+"""stateless_exponential_ and stateless_exponential. They follow CANN's operator, so they alone take an offset."""
 
-from typing import SupportsFloat
+from collections.abc import Sequence
+from typing import Any, SupportsFloat
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ...core.arguments import IntOrTensor, as_float, as_ints, check_tensor
+from ...core.arguments import IntOrTensor, as_float
 from ...core.key import Key
 from ...core.library import DispatchKeys, composite
-from ...routes.shortcuts import in_front_of_exponential_op, is_plain_device_fill, try_exponential
-from . import kernel as draw
-from .arguments import Seed, Sizes, as_block, as_key, device_of
-
-NAME = "exponential"
-IN_PLACE, FUNCTIONAL = "stateless_exponential_", "stateless_exponential"
+from ...definition.distributions import EXPONENTIAL
+from ...routes.shortcuts import in_front_of_exponential_op, try_exponential
+from ..contract import check_operand
+from . import kernel
+from .arguments import Device, Seed, Sizes, Source, as_key, source_of
+from .family import Family
 
 _KEY_AND_RATE = "Tensor seed, Tensor offset_tensor, SymInt offset=0, float lambd=1.0"
 
 
+class _Exponential(Family):
+    def dtypes(self) -> Sequence[torch.dtype]:
+        return EXPONENTIAL.dtypes  # without float64, which CANN's operator refuses
+
+    def as_source(self, x: Tensor, key: Key, numbers: Sequence[Any]) -> Source:
+        check_operand(key.op, "self", x, EXPONENTIAL.dtypes)
+        return super().as_source(x, key, numbers)
+
+    def register_ops(self) -> None:
+        """The ops are below, because their schemas are CANN's."""
+
+
+_FAMILY = _Exponential(EXPONENTIAL, lambd=1.0)
+IN_PLACE = _FAMILY.in_place_op
+
+
+def source_for_op(x: Tensor, key: Key, lambd: float) -> Source:
+    """For an op, whose arguments need no conversion."""
+    check_operand(key.op, "self", x, EXPONENTIAL.dtypes)
+    return Source(key.op, EXPONENTIAL.name, [lambd], None, [], *key.fields())
+
+
 @composite(f"{IN_PLACE}(Tensor(a!) self, {_KEY_AND_RATE}) -> Tensor(a!)", in_front_of_exponential_op)
 def _in_place(
-    keys: DispatchKeys, x: Tensor, seed: Tensor, offset_tensor: Tensor, offset: int = 0, lambd: float = 1.0
+    dispatch_keys: DispatchKeys, x: Tensor, seed: Tensor, offset_tensor: Tensor, offset: int = 0, lambd: float = 1.0
 ) -> Tensor:
-    if is_plain_device_fill(keys, x, seed, offset_tensor, offset):
-        return draw.fill_on_device(x, NAME, [lambd], Key(IN_PLACE, seed, 0, offset_tensor, offset))
-    return draw.fill_checked(keys, x, None, IN_PLACE, NAME, [lambd], None, [], seed, 0, offset_tensor, offset)
+    key = Key(IN_PLACE, seed, 0, offset_tensor, offset)
+    return kernel.fill_checked(dispatch_keys, x, None, source_for_op(x, key, lambd))
 
 
-@composite(f"{FUNCTIONAL}(SymInt[] size, {_KEY_AND_RATE}, *, ScalarType? dtype=None) -> Tensor")
-def _functional(
-    keys: DispatchKeys,
+@composite(f"{_FAMILY.new_op}(SymInt[] size, {_KEY_AND_RATE}, *, ScalarType? dtype=None) -> Tensor")
+def _new(
+    dispatch_keys: DispatchKeys,
     size: list[int],
     seed: Tensor,
     offset_tensor: Tensor,
@@ -39,13 +61,15 @@ def _functional(
     *,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    out = draw.new_result(FUNCTIONAL, NAME, size, dtype, device_of(seed, offset_tensor), seed, offset_tensor)
-    return draw.fill_checked(keys, out, None, FUNCTIONAL, NAME, [lambd], None, [], seed, 0, offset_tensor, offset)
+    x = _FAMILY.results.empty(size, dtype, None, seed, offset_tensor)
+    key = Key(_FAMILY.new_op, seed, 0, offset_tensor, offset)
+    return kernel.fill_checked(dispatch_keys, x, None, source_for_op(x, key, lambd))
 
 
-def _fill(x: Tensor, key: Key, lambd: SupportsFloat, seed: Seed, whole: Sizes | None, start: Sizes | None) -> Tensor:
-    source = draw.source_of(NAME, [as_float(key.op, "lambd", lambd)], [], key)
-    return draw.fill(x, None, *source, *as_block(key.op, whole, start, seed, x.shape, splits=True))
+def fill_wide_exponential(x: Tensor, seed: Seed, lambd: float) -> Tensor:
+    """The float64 form, which only `use_portable_random` offers."""
+    key = as_key(IN_PLACE, seed, 0, x.shape)
+    return kernel.fill(x, None, source_of(EXPONENTIAL.name, key, reals=[as_float(IN_PLACE, "lambd", lambd)]))
 
 
 def stateless_exponential_(
@@ -57,14 +81,27 @@ def stateless_exponential_(
     whole: Sizes | None = None,
     start: Sizes | None = None,
 ) -> Tensor:
-    """Fills `x` with exponential noise of rate `lambd` that depends only on `seed` and `offset`, and returns `x`.
+    """Fills `x` with exponential noise that depends only on `seed` and `offset`.
 
-    `seed` is one seed, or one for each row. Step `offset` by `offset_increment(x.numel())`.
+    Args:
+        x: A float32, float16 or bfloat16 tensor of 0 to 8 dims, or a DTensor.
+        seed: One 64-bit integer, or one for each index of dim 0. Ints, or an int64 tensor.
+        offset: Where in the seed's stream to start: a multiple of 4, as an int or an int64 tensor of one element.
+            Step it by `offset_increment(x.numel())`.
+        lambd: The rate, so the mean is `1 / lambd`.
+        whole: If `x` is a block of a larger tensor, that tensor's shape.
+        start: The index in `whole` at which the block starts, one for each dim. By default, zeros.
+
+    Returns:
+        `x`.
+
+    Example:
+        >>> ao.stateless_exponential_(torch.empty(3), seed=42)
+        tensor([0.4895, 4.5993, 0.9203])
     """
     if whole is None and start is None and not is_dynamo_compiling() and try_exponential(x, seed, offset, lambd):
         return x
-    check_tensor(IN_PLACE, "x", x)
-    return _fill(x, as_key(IN_PLACE, seed, offset, x.shape), lambd, seed, whole, start)
+    return _FAMILY.fill(x, seed, (lambd,), (whole, start), offset)
 
 
 def stateless_exponential(
@@ -74,14 +111,27 @@ def stateless_exponential(
     lambd: SupportsFloat = 1.0,
     *,
     dtype: torch.dtype | None = None,
-    device: torch.device | str | int | None = None,
+    device: Device | None = None,
     whole: Sizes | None = None,
     start: Sizes | None = None,
 ) -> Tensor:
-    """`stateless_exponential_` on a new tensor. By default it is where a tensor seed or offset is."""
-    shape = as_ints(FUNCTIONAL, "size", size)
-    key, device = as_key(FUNCTIONAL, seed, offset, shape), device_of(seed, offset) if device is None else device
-    x = draw.new_result(FUNCTIONAL, NAME, shape, dtype, device, key.seed_tensor, key.offset_tensor)
-    if whole is None and start is None and not is_dynamo_compiling() and try_exponential(x, seed, offset, lambd):
-        return x
-    return _fill(x, key, lambd, seed, whole, start)
+    """A new tensor of exponential noise that depends only on `seed` and `offset`.
+
+    Args:
+        size: The result's shape, of 0 to 8 dims.
+        seed: One 64-bit integer, or one for each index of dim 0. Ints, or an int64 tensor.
+        offset: Where in the seed's stream to start: a multiple of 4, as an int or an int64 tensor of one element.
+        lambd: The rate, so the mean is `1 / lambd`.
+        dtype: float32, float16 or bfloat16. By default, torch's default dtype.
+        device: By default that of a tensor seed or offset, or else torch's default device.
+        whole: If the result is a block of a larger tensor, that tensor's shape.
+        start: The index in `whole` at which the block starts, one for each dim. By default, zeros.
+
+    Returns:
+        A contiguous tensor of shape `size`.
+
+    Example:
+        >>> ao.stateless_exponential(3, seed=42)
+        tensor([0.4895, 4.5993, 0.9203])
+    """
+    return _FAMILY.new(size, seed, (lambd,), (whole, start), dtype, device, offset)

@@ -1,93 +1,159 @@
-"""A distribution's two ops, `stateless_NAME_` and `stateless_NAME`, and the bodies of its two public functions."""
+"""A family is a distribution's fill in every form: in place and new, as a public function and as an op."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ...core.arguments import as_float, as_ints, check_tensor
-from ...core.library import DispatchKeys, composite
-from ...definition.distributions import Distribution
-from ...routes.shortcuts import preparer, try_fill
-from . import kernel as draw
-from .arguments import Seed, Sizes, as_block, as_key, device_of
+from ...core import _torch, sharding
+from ...core.arguments import as_float, check_tensor
+from ...core.key import Key
+from ...core.library import DispatchKeys, composite, is_eager
+from ...core.placement import Placement
+from ...definition.distributions import Distribution, dtypes_of, order_of
+from ...definition.stream import LINE
+from ..plans import Plan, Plans
+from . import kernel
+from .arguments import BLOCK_SCHEMA, Device, Seed, Sizes, Source, as_block, as_key, plan_key, source_of
+from .plan import plan_fill
+from .results import Results
 
-BLOCK_SCHEMA = "SymInt[]? whole=None, SymInt[]? start=None"
+Block = tuple[Sizes | None, Sizes | None]  # `whole` and `start`, as they were typed
 
 
 class Family:
-    """`defaults` names the parameters, which are real unless a subclass converts them otherwise."""
+    """The fills `stateless_NAME_` and `stateless_NAME`.
 
-    schema_type, overload = "float", ""
+    `defaults` names the parameters, in order. They are real numbers, unless a subclass converts them otherwise.
+    """
+
+    schema_type = "float"  # of each parameter
+    overload = ""
 
     def __init__(self, distribution: Distribution, public_name: str = "", **defaults: float | None) -> None:
-        self.distribution, self.name = distribution, distribution.name
-        self.op, self.names, self.defaults = (
-            f"stateless_{public_name or self.name}",
-            list(defaults),
-            list(defaults.values()),
-        )
-        self._prepare = preparer(self.op, distribution, self._numbers)
-        typed = ", ".join(
-            f"{self.schema_type} {name}" + ("" if value is None else f"={value}") for name, value in defaults.items()
-        )
+        self.name = distribution.name
+        self.new_op = f"stateless_{public_name or self.name}"
+        self.in_place_op = f"{self.new_op}_"
+        self.defaults = defaults
+        self.results = Results(self.new_op, self.dtypes())
+        self._has_pieces = order_of(self.name) != LINE
+        self._plans = Plans(self._plan)
+        self.register_ops()
 
-        @composite(f"{self.op}_{self.overload}(Tensor(a!) self, Tensor seed, {typed}, *, {BLOCK_SCHEMA}) -> Tensor(a!)")
+    def dtypes(self) -> Sequence[torch.dtype]:
+        return dtypes_of(self.name)
+
+    def register_ops(self) -> None:
+        declared = (
+            f"{self.schema_type} {name}" + ("" if default is None else f"={default}")
+            for name, default in self.defaults.items()
+        )
+        shared = f"Tensor seed, {', '.join(declared)}, *"
+        defaults = tuple(self.defaults.values())  # the dispatcher drops the last arguments if they have these
+
+        @composite(f"{self.in_place_op}{self.overload}(Tensor(a!) self, {shared}, {BLOCK_SCHEMA}) -> Tensor(a!)")
         def in_place(
-            keys: DispatchKeys, x: Tensor, seed: Tensor, *given: Any, whole: Any = None, start: Any = None
+            dispatch_keys: DispatchKeys, x: Tensor, seed: Tensor, *given: Any, whole: Any = None, start: Any = None
         ) -> Tensor:
-            parameters = [*given, *self.defaults[len(given) :]]
-            return draw.fill_checked(keys, x, *self._arguments(f"{self.op}_", x, seed, parameters, whole, start))
+            parameters = given + defaults[len(given) :]
+            return self.fill(x, seed, parameters, (whole, start), dispatch_keys=dispatch_keys)
 
         @composite(
-            f"{self.op}{self.overload}(SymInt[] size, Tensor seed, {typed}, *, ScalarType? dtype=None, "
-            f"Device? device=None, {BLOCK_SCHEMA}) -> Tensor"
+            f"{self.new_op}{self.overload}(SymInt[] size, {shared}, ScalarType? dtype=None, Device? device=None, "
+            f"{BLOCK_SCHEMA}) -> Tensor"
         )
-        def functional(keys: DispatchKeys, size: list[int], seed: Tensor, *given: Any, **options: Any) -> Tensor:
-            return self.new(size, seed, [*given, *self.defaults[len(given) :]], **options)
+        def new(dispatch_keys: DispatchKeys, size: list[int], seed: Tensor, *given: Any, **options: Any) -> Tensor:
+            block = options.get("whole"), options.get("start")
+            parameters = given + defaults[len(given) :]
+            return self.new(size, seed, parameters, block, options.get("dtype"), options.get("device"))
 
-    def convert(self, op: str, x: Tensor, parameters: Sequence[Any]) -> tuple[Tensor | None, list[float], list[int]]:
-        """The operand, the reals and the ints."""
-        return None, [as_float(op, name, value) for name, value in zip(self.names, parameters)], []
+    def take_operand(self, op: str, x: Tensor, parameters: tuple[Any, ...]) -> tuple[Tensor | None, tuple[Any, ...]]:
+        """The tensor that the fill reads, if there is one, and the parameters that are numbers."""
+        return None, parameters
 
-    def _numbers(self, parameters: Sequence[float]) -> list[float]:
-        _, reals, ints = self.convert(self.op, cast(Tensor, None), parameters)  # only an operand needs the tensor
-        return [*reals, *ints]
-
-    def _took_shortcut(self, x: Tensor, seed: Seed, parameters: Sequence[Any], whole: Any, start: Any) -> bool:
-        is_whole = whole is None and start is None
-        return is_whole and not is_dynamo_compiling() and try_fill(x, seed, list(parameters), self._prepare)
-
-    def _arguments(
-        self, op: str, x: Tensor, seed: Seed, parameters: Sequence[Any], whole: Any, start: Any
-    ) -> tuple[Any, ...]:
-        operand, reals, ints = self.convert(op, x, parameters)
-        source = draw.source_of(self.name, reals, ints, as_key(op, seed, 0, x.shape))
-        return operand, *source, *as_block(op, whole, start, seed, x.shape)
+    def as_source(self, x: Tensor, key: Key, numbers: Sequence[Any]) -> Source:
+        """Converts the parameters that are numbers, for a fill of `x`."""
+        reals = [as_float(key.op, name, value) for name, value in zip(self.defaults, numbers)]
+        return source_of(self.name, key, reals=reals)
 
     def fill(
-        self, x: Tensor, seed: Seed, parameters: Sequence[Any], whole: Sizes | None, start: Sizes | None
+        self,
+        x: Tensor,
+        seed: Seed,
+        parameters: tuple[Any, ...],
+        block: Block,
+        offset: Any = 0,
+        op: str = "",
+        dispatch_keys: DispatchKeys | None = None,
     ) -> Tensor:
-        if self._took_shortcut(x, seed, parameters, whole, start):
+        """Fills `x` from the arguments as they were typed. A composite op passes its `dispatch_keys`."""
+        op = op or self.in_place_op
+        operand, numbers = self.take_operand(op, x, parameters)
+        # The watchers of an op have seen it already.
+        if not is_dynamo_compiling() and (dispatch_keys is None or is_eager(dispatch_keys)):
+            filled = self._plans.try_run((x, operand, seed, offset), (op, numbers, block), dispatch_keys is None)
+            if filled is not None:
+                return filled
+        check_tensor(op, "x", x)
+        if operand is None and not is_dynamo_compiling() and self._try_shard(op, x, seed, offset, numbers, block):
             return x
-        check_tensor(f"{self.op}_", "x", x)
-        return draw.fill(x, *self._arguments(f"{self.op}_", x, seed, parameters, whole, start))
+        source = self.as_source(x, as_key(op, seed, offset, x.shape), numbers)
+        placement = as_block(op, *block, seed, x.shape, self._has_pieces)
+        if dispatch_keys is None:
+            return kernel.fill(x, operand, source, placement)
+        return kernel.fill_checked(dispatch_keys, x, operand, source, placement)
 
     def new(
         self,
         size: Sizes,
         seed: Seed,
-        parameters: Sequence[Any],
-        dtype: torch.dtype | None = None,
-        device: Any = None,
-        whole: Sizes | None = None,
-        start: Sizes | None = None,
+        parameters: tuple[Any, ...],
+        block: Block,
+        dtype: torch.dtype | None,
+        device: Device | None,
+        offset: Any = 0,
     ) -> Tensor:
-        tensors = [each for each in (seed, *parameters) if isinstance(each, Tensor)]
-        device = device_of(*tensors) if device is None else device
-        x = draw.new_result(self.op, self.name, as_ints(self.op, "size", size), dtype, device, *tensors)
-        if self._took_shortcut(x, seed, parameters, whole, start):
+        tensor_parameters = parameters if self.schema_type == "Tensor" else ()
+        x = self.results.empty(size, dtype, device, seed, offset, *tensor_parameters)
+        return self.fill(x, seed, parameters, block, offset, self.new_op)
+
+    @_torch.hidden_from_dynamo
+    def _try_shard(self, op: str, x: Tensor, seed: Seed, offset: Any, numbers: tuple[Any, ...], block: Block) -> bool:
+        """Fills a DTensor by the plan for its local tensor, if there is one."""
+        if not sharding.is_dtensor(x) or block[0] is not None or block[1] is not None or kernel.is_differentiated(x):
+            return False
+        placement = sharding.placement_of(op, "self", x, strided=True)
+        variables = _torch.local_tensor(x), None, seed, offset
+        if self._plans.try_run(variables, (op, numbers, block, placement, placement.rank())) is None:
+            return False
+        torch.autograd.graph.increment_version(x)
+        return True
+
+    def _plan(
+        self,
+        x: Tensor,
+        operand: Tensor | None,
+        seed: Seed,
+        offset: Any,
+        op: str,
+        numbers: tuple[Any, ...],
+        block: Block,
+        on_mesh: Placement | None = None,
+        rank: int | None = None,
+    ) -> Plan | None:
+        if not isinstance(x, Tensor) or kernel.is_differentiated(x):
+            return None
+        shape = on_mesh.whole if on_mesh else x.shape
+        source = self.as_source(x, as_key(op, seed, offset, shape), numbers)
+        placement = on_mesh or as_block(op, *block, seed, shape, self._has_pieces)
+        fill = plan_fill(x, operand, source, placement)
+        make_key = plan_key(op, seed, offset, shape)
+
+        def run(x: Tensor, operand: Tensor | None, seed: Seed, offset: Any) -> Tensor:
+            fill(x, operand, make_key(seed, offset))
+            torch.autograd.graph.increment_version(x)
             return x
-        return draw.fill(x, *self._arguments(self.op, x, seed, parameters, whole, start))
+
+        return run

@@ -1,5 +1,6 @@
 """fold_in: new seeds from a seed and some identifiers."""
 
+import functools
 import hashlib
 from typing import Any, SupportsIndex, overload
 
@@ -61,13 +62,15 @@ def _fold_tensors(seeds: Tensor, ids: Tensor) -> Tensor:
 def _fold_batched(info: Any, in_dims: tuple[int | None, ...], *operands: Tensor) -> tuple[Tensor, int]:
     batched = [batch_first(each, dim, info.batch_size) for each, dim in zip(operands, in_dims)]
     rank = max(each.dim() for each in batched)
-    return _fold_tensors.op(*(each[(slice(None), *[None] * (rank - each.dim()))] for each in batched)), 0
+    # The dims that broadcasting would add go after the batch's.
+    aligned = [each.view(len(each), *[1] * (rank - each.dim()), *each.shape[1:]) for each in batched]
+    return _fold_tensors.op(*aligned), 0
 
 
 @composite("_fold_in(Tensor seeds, Tensor ids) -> Tensor")
-def _fold_in(keys: DispatchKeys, seeds: Tensor, ids: Tensor) -> Tensor:
+def _fold_in(dispatch_keys: DispatchKeys, seeds: Tensor, ids: Tensor) -> Tensor:
     _check(seeds, ids)
-    return _fold_tensors(keys, sharding.whole_of(seeds), sharding.whole_of(ids))
+    return _fold_tensors(dispatch_keys, sharding.whole_of(seeds), sharding.whole_of(ids))
 
 
 # `item` in compiled code, where torch's own would break the graph.
@@ -82,15 +85,22 @@ def _fold_ints(seed: int, identifier: int) -> int:
     return signed(fold_int(seed, identifier))
 
 
-@_torch.constant_when_compiled
-def _digest(text: str) -> str:
-    """As digits, because torch.compile takes only some types of constant."""
+def _id_of(text: str) -> int:
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
-    return str(int.from_bytes(digest, "little"))
+    return int.from_bytes(digest, "little")
+
+
+_remembered_id = functools.lru_cache(4096)(_id_of)  # the shortcut asks it only about short strings
+
+
+@_torch.constant_when_compiled
+def _id_as_digits(text: str) -> str:
+    """torch.compile takes only some types of constant."""
+    return str(_id_of(text))
 
 
 def _as_number(name: str, value: Any) -> int:
-    return as_bits(OP, name, int(_digest(value)) if isinstance(value, str) and name != "seed" else value)
+    return as_bits(OP, name, int(_id_as_digits(value)) if isinstance(value, str) and name != "seed" else value)
 
 
 def _as_operand(name: str, value: Any) -> int | Tensor:
@@ -109,12 +119,23 @@ def fold_in(seed: SupportsIndex, *ids: int | str) -> int: ...
 @overload
 def fold_in(seed: SupportsIndex, *ids: IntOrTensor | str) -> Any: ...
 def fold_in(seed: IntOrTensor, *ids: IntOrTensor | str) -> int | Tensor:
-    """A seed whose stream is independent of `seed`'s, and of that of any other sequence of `ids`.
+    """Derives a seed whose stream is independent of `seed`'s, and of that of any other sequence of `ids`.
 
-    An id may be a str. Ints and strs give an int from 0 to 2**64 - 1. Tensors and lists broadcast, and give
-    an int64 tensor.
+    Args:
+        seed: A 64-bit integer, or a tensor or a list of them.
+        *ids: Whatever tells this draw from the others: 64-bit integers, strings, or tensors or lists of those.
+
+    Returns:
+        For ints and strings, an int from 0 to 2**64 - 1. Tensors and lists broadcast, and give an int64 tensor
+        with the same bits.
+
+    Example:
+        >>> ao.fold_in(42, "layer.0", 7)
+        2112549679341364161
+        >>> ao.fold_in(42, torch.arange(2))
+        tensor([-7491773017932719356,  6526683383576497442])
     """
-    if not is_dynamo_compiling() and (folded := try_fold_in(seed, ids)) is not None:
+    if not is_dynamo_compiling() and (folded := try_fold_in(seed, ids, _remembered_id)) is not None:
         return folded
     result = _as_operand("seed", seed)
     for each in ids:

@@ -6,17 +6,76 @@ from typing import Any, SupportsFloat, SupportsIndex
 import torch
 from torch import Tensor
 
-from ...core.arguments import as_int, as_integer, as_traced, is_many, shown
+from ...core.arguments import as_int, as_integer, as_traced, check_tensor, is_many, shown
+from ...core.key import Key
 from ...core.library import to_device
 from ...core.transfers import upload
 from ...definition.distributions import BERNOULLI, BERNOULLI_OF_TENSOR, NORMAL, RANDINT, TRUNC_NORMAL, UNIFORM
 from ...errors import InvalidArgumentError
 from ..contract import check_memory
-from .arguments import Seed, Sizes
+from .arguments import Device, Seed, Sizes, Source, source_of
 from .family import Family
-from .kernel import check_probabilities
+from .plan import check_probabilities
+
+
+def _upload_probabilities(op: str, p: Tensor, device: torch.device) -> Tensor:
+    check_memory(op, "p", p)
+    check_probabilities(op, p)
+    return upload(op, "p", p, device)
+
+
+# An op, so that a compiled graph also checks the values while they are on the host.
+_probabilities_on = to_device(
+    "_probabilities_on(str op, Tensor p, Device device) -> Tensor",
+    _upload_probabilities,
+    lambda op, p, device: p.new_empty(p.shape, device=device),
+)
+
+
+class _BernoulliOfTensor(Family):
+    schema_type = "Tensor"
+    overload = ".Tensor"
+
+    def take_operand(self, op: str, x: Tensor, parameters: tuple[Any, ...]) -> tuple[Tensor, tuple[Any, ...]]:
+        check_tensor(op, "x", x)
+        (p,) = parameters
+        p = p.detach() if isinstance(p, Tensor) else torch.as_tensor(p, dtype=torch.float32, device="cpu")
+        shape = x.shape
+        is_beside_x = p.device == x.device
+        last_sizes = zip(reversed(p.shape), reversed(shape))
+        broadcasts = p.dim() <= len(shape) and all(size in (1, wanted) for size, wanted in last_sizes)
+        if not broadcasts or p.is_complex() or not (p.is_cpu or is_beside_x):
+            allowed = f"real, on the CPU or on {x.device}, and broadcast to shape {list(shape)}"
+            raise InvalidArgumentError(op, f"p must be {allowed}, got {shown(p)} on {p.device}")
+        if not p.is_floating_point():
+            p = p.float()
+        if not is_beside_x:
+            p = _probabilities_on(op, p, x.device)
+        return p.expand(shape), ()
+
+
+class _Integers(Family):
+    schema_type = "SymInt"
+
+    def as_source(self, x: Tensor, key: Key, numbers: Sequence[Any]) -> Source:
+        low, high = numbers
+        first = as_int(key.op, "low", low)
+        last = as_int(key.op, "high - 1", as_integer(key.op, "high", high) - 1)  # `high` itself may be 2**63
+        return source_of(self.name, key, ints=[first, last])
+
 
 _UNIFORM = Family(UNIFORM, low=0.0, high=1.0)
+_NORMAL = Family(NORMAL, mean=0.0, std=1.0)
+_TRUNC_NORMAL = Family(TRUNC_NORMAL, mean=0.0, std=1.0, a=-2.0, b=2.0)
+_BERNOULLI_OF_NUMBER = Family(BERNOULLI, p=0.5)
+_BERNOULLI_OF_TENSOR = _BernoulliOfTensor(BERNOULLI_OF_TENSOR, "bernoulli", p=None)
+_RANDINT = _Integers(RANDINT, low=None, high=None)
+
+
+def _bernoulli_family(p: Any) -> Family:
+    if type(p) is not float and (isinstance(as_traced(p), Tensor) or is_many(p)):
+        return _BERNOULLI_OF_TENSOR
+    return _BERNOULLI_OF_NUMBER
 
 
 def stateless_uniform_(
@@ -28,8 +87,24 @@ def stateless_uniform_(
     whole: Sizes | None = None,
     start: Sizes | None = None,
 ) -> Tensor:
-    """Fills `x` with uniform values in [low, high), and returns it. `seed` is one seed, or one for each row."""
-    return _UNIFORM.fill(x, seed, [low, high], whole, start)
+    """Fills `x` with uniform values in [low, high).
+
+    Args:
+        x: A floating tensor of 0 to 8 dims, or a DTensor.
+        seed: One 64-bit integer, or one for each index of dim 0. Ints, or an int64 tensor.
+        low: The least value.
+        high: The bound that no value reaches, unless it equals `low`.
+        whole: If `x` is a block of a larger tensor, that tensor's shape.
+        start: The index in `whole` at which the block starts, one for each dim. By default, zeros.
+
+    Returns:
+        `x`.
+
+    Example:
+        >>> ao.stateless_uniform_(torch.empty(3), seed=0)
+        tensor([0.3118, 0.8263, 0.6849])
+    """
+    return _UNIFORM.fill(x, seed, (low, high), (whole, start))
 
 
 def stateless_uniform(
@@ -39,15 +114,30 @@ def stateless_uniform(
     high: SupportsFloat = 1.0,
     *,
     dtype: torch.dtype | None = None,
-    device: torch.device | str | int | None = None,
+    device: Device | None = None,
     whole: Sizes | None = None,
     start: Sizes | None = None,
 ) -> Tensor:
-    """`stateless_uniform_` on a new tensor."""
-    return _UNIFORM.new(size, seed, [low, high], dtype, device, whole, start)
+    """A new tensor of uniform values in [low, high).
 
+    Args:
+        size: The result's shape, of 0 to 8 dims.
+        seed: One 64-bit integer, or one for each index of dim 0. Ints, or an int64 tensor.
+        low: The least value.
+        high: The bound that no value reaches, unless it equals `low`.
+        dtype: A floating dtype. By default, torch's default dtype.
+        device: By default that of a tensor seed, or else torch's default device.
+        whole: If the result is a block of a larger tensor, that tensor's shape.
+        start: The index in `whole` at which the block starts, one for each dim. By default, zeros.
 
-_NORMAL = Family(NORMAL, mean=0.0, std=1.0)
+    Returns:
+        A contiguous tensor of shape `size`.
+
+    Example:
+        >>> ao.stateless_uniform(3, seed=0)
+        tensor([0.3118, 0.8263, 0.6849])
+    """
+    return _UNIFORM.new(size, seed, (low, high), (whole, start), dtype, device)
 
 
 def stateless_normal_(
@@ -59,8 +149,24 @@ def stateless_normal_(
     whole: Sizes | None = None,
     start: Sizes | None = None,
 ) -> Tensor:
-    """Fills `x` with normal values, and returns it. `seed` is one seed, or one for each row."""
-    return _NORMAL.fill(x, seed, [mean, std], whole, start)
+    """Fills `x` with normal values.
+
+    Args:
+        x: A floating tensor of 0 to 8 dims, or a DTensor.
+        seed: One 64-bit integer, or one for each index of dim 0. Ints, or an int64 tensor.
+        mean: The mean, a number.
+        std: The standard deviation, a number that is at least 0.
+        whole: If `x` is a block of a larger tensor, that tensor's shape.
+        start: The index in `whole` at which the block starts, one for each dim. By default, zeros.
+
+    Returns:
+        `x`.
+
+    Example:
+        >>> ao.stateless_normal_(torch.empty(3), seed=0)
+        tensor([-1.3544,  0.7045,  0.0367])
+    """
+    return _NORMAL.fill(x, seed, (mean, std), (whole, start))
 
 
 def stateless_normal(
@@ -70,15 +176,30 @@ def stateless_normal(
     std: SupportsFloat = 1.0,
     *,
     dtype: torch.dtype | None = None,
-    device: torch.device | str | int | None = None,
+    device: Device | None = None,
     whole: Sizes | None = None,
     start: Sizes | None = None,
 ) -> Tensor:
-    """`stateless_normal_` on a new tensor."""
-    return _NORMAL.new(size, seed, [mean, std], dtype, device, whole, start)
+    """A new tensor of normal values.
 
+    Args:
+        size: The result's shape, of 0 to 8 dims.
+        seed: One 64-bit integer, or one for each index of dim 0. Ints, or an int64 tensor.
+        mean: The mean, a number.
+        std: The standard deviation, a number that is at least 0.
+        dtype: A floating dtype. By default, torch's default dtype.
+        device: By default that of a tensor seed, or else torch's default device.
+        whole: If the result is a block of a larger tensor, that tensor's shape.
+        start: The index in `whole` at which the block starts, one for each dim. By default, zeros.
 
-_TRUNC_NORMAL = Family(TRUNC_NORMAL, mean=0.0, std=1.0, a=-2.0, b=2.0)
+    Returns:
+        A contiguous tensor of shape `size`.
+
+    Example:
+        >>> ao.stateless_normal(3, seed=0)
+        tensor([-1.3544,  0.7045,  0.0367])
+    """
+    return _NORMAL.new(size, seed, (mean, std), (whole, start), dtype, device)
 
 
 def stateless_trunc_normal_(
@@ -92,8 +213,26 @@ def stateless_trunc_normal_(
     whole: Sizes | None = None,
     start: Sizes | None = None,
 ) -> Tensor:
-    """Fills `x` with normal values that lie in [a, b], and returns it. The bounds are values, not deviations."""
-    return _TRUNC_NORMAL.fill(x, seed, [mean, std, a, b], whole, start)
+    """Fills `x` with normal values that lie in [a, b].
+
+    Args:
+        x: A floating tensor of 0 to 8 dims, or a DTensor.
+        seed: One 64-bit integer, or one for each index of dim 0. Ints, or an int64 tensor.
+        mean: The mean before truncation, a number.
+        std: The standard deviation before truncation, a number that is at least 0.
+        a: The lower bound, as a value and not in deviations. It may be -inf.
+        b: The upper bound. It may be inf.
+        whole: If `x` is a block of a larger tensor, that tensor's shape.
+        start: The index in `whole` at which the block starts, one for each dim. By default, zeros.
+
+    Returns:
+        `x`.
+
+    Example:
+        >>> ao.stateless_trunc_normal_(torch.empty(3), seed=0, a=0.0, b=float("inf"))
+        tensor([0.4013, 1.3606, 1.0047])
+    """
+    return _TRUNC_NORMAL.fill(x, seed, (mean, std, a, b), (whole, start))
 
 
 def stateless_trunc_normal(
@@ -105,53 +244,54 @@ def stateless_trunc_normal(
     b: SupportsFloat = 2.0,
     *,
     dtype: torch.dtype | None = None,
-    device: torch.device | str | int | None = None,
+    device: Device | None = None,
     whole: Sizes | None = None,
     start: Sizes | None = None,
 ) -> Tensor:
-    """`stateless_trunc_normal_` on a new tensor."""
-    return _TRUNC_NORMAL.new(size, seed, [mean, std, a, b], dtype, device, whole, start)
+    """A new tensor of normal values that lie in [a, b].
 
+    Args:
+        size: The result's shape, of 0 to 8 dims.
+        seed: One 64-bit integer, or one for each index of dim 0. Ints, or an int64 tensor.
+        mean: The mean before truncation, a number.
+        std: The standard deviation before truncation, a number that is at least 0.
+        a: The lower bound, as a value and not in deviations. It may be -inf.
+        b: The upper bound. It may be inf.
+        dtype: A floating dtype. By default, torch's default dtype.
+        device: By default that of a tensor seed, or else torch's default device.
+        whole: If the result is a block of a larger tensor, that tensor's shape.
+        start: The index in `whole` at which the block starts, one for each dim. By default, zeros.
 
-class _OfTensor(Family):
-    schema_type, overload = "Tensor", ".Tensor"
+    Returns:
+        A contiguous tensor of shape `size`.
 
-    def convert(self, op: str, x: Tensor, parameters: Sequence[Any]) -> tuple[Tensor, list[float], list[int]]:
-        (p,) = parameters
-        p = p.detach() if isinstance(p, Tensor) else torch.as_tensor(p, dtype=torch.float32, device="cpu")
-        fits = p.dim() <= x.dim() and all(size in (1, wanted) for size, wanted in zip(p.shape[::-1], x.shape[::-1]))
-        if not fits or p.is_complex() or not (p.is_cpu or p.device == x.device):
-            allowed = f"real, on the CPU or on {x.device}, and broadcast to shape {list(x.shape)}"
-            raise InvalidArgumentError(op, f"p must be {allowed}, got {shown(p)} on {p.device}")
-        p = p if p.is_floating_point() else p.float()
-        return (p if p.device == x.device else _PROBABILITIES_ON(op, p, x.device)).expand(x.shape), [], []
-
-
-def _probabilities_on(op: str, p: Tensor, device: torch.device) -> Tensor:
-    check_memory(op, "p", p)
-    check_probabilities(op, p)
-    return upload(op, "p", p, device)
-
-
-_PROBABILITIES_ON = to_device(
-    "_probabilities_on(str op, Tensor p, Device device) -> Tensor",
-    _probabilities_on,
-    lambda op, p, device: p.new_empty(p.shape, device=device),
-)
-
-
-_OF_NUMBER, _OF_TENSOR = Family(BERNOULLI, p=0.5), _OfTensor(BERNOULLI_OF_TENSOR, "bernoulli", p=None)
-
-
-def _family(p: Any) -> Family:
-    return _OF_TENSOR if isinstance(as_traced(p), Tensor) or is_many(p) else _OF_NUMBER
+    Example:
+        >>> ao.stateless_trunc_normal(3, seed=0, a=0.0, b=float("inf"))
+        tensor([0.4013, 1.3606, 1.0047])
+    """
+    return _TRUNC_NORMAL.new(size, seed, (mean, std, a, b), (whole, start), dtype, device)
 
 
 def stateless_bernoulli_(
     x: Tensor, seed: Seed, p: SupportsFloat | Tensor = 0.5, *, whole: Sizes | None = None, start: Sizes | None = None
 ) -> Tensor:
-    """Fills `x` with 1 at the probability `p`, a number or a tensor that broadcasts, and else 0. Returns `x`."""
-    return _family(p).fill(x, seed, [p], whole, start)
+    """Fills `x` with 1 at the probability `p`, and else 0.
+
+    Args:
+        x: A floating, integer or bool tensor of 0 to 8 dims, or a DTensor.
+        seed: One 64-bit integer, or one for each index of dim 0. Ints, or an int64 tensor.
+        p: From 0 to 1: a number, or a tensor that broadcasts to the shape that is filled.
+        whole: If `x` is a block of a larger tensor, that tensor's shape.
+        start: The index in `whole` at which the block starts, one for each dim. By default, zeros.
+
+    Returns:
+        `x`.
+
+    Example:
+        >>> ao.stateless_bernoulli_(torch.empty(3), seed=0, p=0.7)
+        tensor([1., 0., 1.])
+    """
+    return _bernoulli_family(p).fill(x, seed, (p,), (whole, start))
 
 
 def stateless_bernoulli(
@@ -160,24 +300,29 @@ def stateless_bernoulli(
     p: SupportsFloat | Tensor = 0.5,
     *,
     dtype: torch.dtype | None = None,
-    device: torch.device | str | int | None = None,
+    device: Device | None = None,
     whole: Sizes | None = None,
     start: Sizes | None = None,
 ) -> Tensor:
-    """`stateless_bernoulli_` on a new tensor."""
-    return _family(p).new(size, seed, [p], dtype, device, whole, start)
+    """A new tensor of 1 at the probability `p`, and else 0.
 
+    Args:
+        size: The result's shape, of 0 to 8 dims.
+        seed: One 64-bit integer, or one for each index of dim 0. Ints, or an int64 tensor.
+        p: From 0 to 1: a number, or a tensor that broadcasts to the shape that is filled.
+        dtype: A floating, integer or bool dtype. By default, torch's default dtype.
+        device: By default that of a tensor seed or p, or else torch's default device.
+        whole: If the result is a block of a larger tensor, that tensor's shape.
+        start: The index in `whole` at which the block starts, one for each dim. By default, zeros.
 
-class _Integers(Family):
-    schema_type = "SymInt"
+    Returns:
+        A contiguous tensor of shape `size`.
 
-    def convert(self, op: str, x: Tensor, parameters: Sequence[Any]) -> tuple[None, list[float], list[int]]:
-        """The last value goes in place of `high`, which may be 2**63."""
-        low, high = parameters
-        return None, [], [as_int(op, "low", low), as_int(op, "high - 1", as_integer(op, "high", high) - 1)]
-
-
-_RANDINT = _Integers(RANDINT, low=None, high=None)
+    Example:
+        >>> ao.stateless_bernoulli(3, seed=0, p=0.7)
+        tensor([1., 0., 1.])
+    """
+    return _bernoulli_family(p).new(size, seed, (p,), (whole, start), dtype, device)
 
 
 def stateless_randint_(
@@ -189,8 +334,24 @@ def stateless_randint_(
     whole: Sizes | None = None,
     start: Sizes | None = None,
 ) -> Tensor:
-    """Fills `x` with integers from `low` to `high - 1`, and returns it. They do not depend on its dtype."""
-    return _RANDINT.fill(x, seed, [low, high], whole, start)
+    """Fills `x` with integers from `low` to `high - 1`, which are the same in every dtype.
+
+    Args:
+        x: An int64, int32, int16, int8 or uint8 tensor of 0 to 8 dims, or a DTensor.
+        seed: One 64-bit integer, or one for each index of dim 0. Ints, or an int64 tensor.
+        low: The least value.
+        high: One more than the greatest value, so at most 2**63.
+        whole: If `x` is a block of a larger tensor, that tensor's shape.
+        start: The index in `whole` at which the block starts, one for each dim. By default, zeros.
+
+    Returns:
+        `x`.
+
+    Example:
+        >>> ao.stateless_randint_(torch.empty(3, dtype=torch.int64), seed=0, low=0, high=100)
+        tensor([31, 78, 95])
+    """
+    return _RANDINT.fill(x, seed, (low, high), (whole, start))
 
 
 def stateless_randint(
@@ -200,9 +361,27 @@ def stateless_randint(
     high: SupportsIndex,
     *,
     dtype: torch.dtype | None = None,
-    device: torch.device | str | int | None = None,
+    device: Device | None = None,
     whole: Sizes | None = None,
     start: Sizes | None = None,
 ) -> Tensor:
-    """`stateless_randint_` on a new tensor."""
-    return _RANDINT.new(size, seed, [low, high], dtype, device, whole, start)
+    """A new tensor of integers from `low` to `high - 1`, which are the same in every dtype.
+
+    Args:
+        size: The result's shape, of 0 to 8 dims.
+        seed: One 64-bit integer, or one for each index of dim 0. Ints, or an int64 tensor.
+        low: The least value.
+        high: One more than the greatest value, so at most 2**63.
+        dtype: int64, which is the default, int32, int16, int8 or uint8.
+        device: By default that of a tensor seed, or else torch's default device.
+        whole: If the result is a block of a larger tensor, that tensor's shape.
+        start: The index in `whole` at which the block starts, one for each dim. By default, zeros.
+
+    Returns:
+        A contiguous tensor of shape `size`.
+
+    Example:
+        >>> ao.stateless_randint(3, seed=0, low=0, high=100)
+        tensor([31, 78, 95])
+    """
+    return _RANDINT.new(size, seed, (low, high), (whole, start), dtype, device)

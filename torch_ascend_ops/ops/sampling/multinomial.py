@@ -10,6 +10,7 @@ from ...core import sharding
 from ...core.arguments import IntOrTensor, as_int, check_tensor
 from ...core.key import KEY_SCHEMA, Key
 from ...core.library import DispatchKeys, Kernel, composite, kernel
+from ...core.placement import UNSHARDED
 from ...definition.distributions import RANDINT
 from ...definition.replacement import DRAW_BITS
 from ...definition.tickets import LAST_TOKEN
@@ -17,9 +18,9 @@ from ...errors import InvalidArgumentError
 from ...routes.choice import route_for
 from ...routes.jobs import Job, Kind
 from ..contract import check_memory
-from ..draws import kernel as draw
-from ..draws.arguments import Seed, as_key
+from ..draws.arguments import Seed, as_key, source_of
 from ..draws.fold_in import fold_in
+from ..draws.kernel import run_fill
 from .arguments import check_vocabulary
 
 OP = "multinomial"
@@ -48,6 +49,7 @@ def indices_like(probs: Tensor, count: int, *key: Any) -> Tensor:
 def _seen_key(probs: Tensor, count: int, key: Key, replacement: bool) -> Key:
     _check(probs, count, key, replacement)
     check_memory(OP, "probs", probs)
+    key.check_storage()
     return key.read_host_values(probs.device)
 
 
@@ -69,8 +71,8 @@ def _replaced_tokens(probs: Tensor, count: int, *fields: Any) -> Tensor:
     # Integers take no offset, so it goes into the seed.
     offset = key.offset if key.offset_tensor is None else key.offset_tensor + key.offset
     seed = fold_in(key.seed if key.seed_tensor is None else key.seed_tensor, OP, offset)
-    source = draw.source_of(RANDINT.name, [], [0, 2**DRAW_BITS - 1], as_key(OP, seed, 0, draws.shape))
-    draw.draw_kernel.function(draws, None, *source)
+    source = source_of(RANDINT.name, as_key(OP, seed, 0, draws.shape), ints=[0, 2**DRAW_BITS - 1])
+    run_fill(draws, None, source, UNSHARDED)
     route = route_for(OP, Job.of(Kind.WITH_REPLACEMENT, probs), probs.device)
     return route.replaced_tokens(OP, torch.atleast_2d(probs), draws.view(-1, count)).view(draws.shape)
 

@@ -1,9 +1,10 @@
-"""The draws of the layout `line`: CANN's uniform gives m, and torch_npu's ops transform it, a slab at a time.
+"""The draws of the word order `line`: CANN's uniform gives m, and torch_npu's ops transform it, a slab at a time.
 
 On a 950 that operator has two streams, and torch_npu switches the whole process to the other at its own first draw.
 Only a float64 result is `line` in both modes, so that is what a 950 is asked for, and the mode is never touched.
 """
 
+import functools
 import math
 
 import torch
@@ -12,9 +13,10 @@ from torch import Tensor
 from ...core.box import Shard
 from ...core.key import Key
 from ...core.transfers import int64_on
-from ...definition.distributions import EXPONENTIAL, UNIT, Draw
+from ...definition.distributions import DISTRIBUTIONS, UNIT, Draw, order_of
+from ...definition.fractions import Digits, key_for_digit
 from ...definition.line import values_per_block
-from ...definition.stream import ROUND
+from ...definition.stream import LINE, ROUND
 from ..base import Chooser, Route
 from ..jobs import Job, Kind
 from ..slabs import slabs
@@ -34,7 +36,7 @@ class CannUniform(Route):
 
     def serves(self, job: Job, device: torch.device) -> bool:
         kind = Kind.FILL_WITH_DEVICE_KEY if self.takes_device_keys else Kind.FILL
-        return job.kind is kind and job.distribution != EXPONENTIAL.name
+        return job.kind is kind and job.distribution in DISTRIBUTIONS and order_of(job.distribution) == LINE
 
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         count, per_block = out.numel(), values_per_block(draw)
@@ -45,10 +47,14 @@ class CannUniform(Route):
         elif count and draw[:2] == UNIT[:2] and out.dtype is self._dtype and out.is_contiguous():
             self._launch(out, key)
         elif count:
-            m = out.new_empty((blocks, 4), dtype=self._dtype)
-            self._launch(m, key)
-            m = m.float()
-            self._transform(out, draw, m)
+
+            @functools.cache
+            def digits(place: int) -> Tensor:
+                m = out.new_empty((blocks, 4), dtype=self._dtype)
+                self._launch(m, key_for_digit(key, place))
+                return m.float()
+
+            _transform(out, draw, digits)
 
     def _launch(self, out: Tensor, key: Key) -> None:
         device, target = out.device, aclnn.describe_alone(out)
@@ -59,14 +65,24 @@ class CannUniform(Route):
         key_tensors = aclnn.describe_key(key.seed_tensor), aclnn.describe_key(zero)
         aclnn.launch(key.op, self.name, device, target, 0.0, 1.0, *key_tensors, 0)
 
-    def _transform(self, out: Tensor, draw: Draw, m: Tensor) -> None:
-        transform, per_block, begin = draw.distribution.transform, values_per_block(draw), 0
-        for index in slabs(out.shape, _SLAB_BLOCKS * per_block):
-            slab = out[index]
-            first, skipped = divmod(begin, per_block)
-            begin += slab.numel()
-            values = m[first : math.ceil(begin / per_block)]
-            if draw.operand is None:
-                values = transform(values, *draw.parameters)
-            values = values.view(-1)[skipped : skipped + slab.numel()].view(slab.shape)
-            slab.copy_(values if draw.operand is None else transform(values, draw.operand[index], *draw.parameters))
+
+def _transform(out: Tensor, draw: Draw, digits: Digits) -> None:
+    """`digits` gives those of all the blocks that `out` needs."""
+    per_block = values_per_block(draw)
+
+    def transform_slab(slab: Tensor, operand: Tensor | None, begin: int) -> Tensor:
+        first_block, skipped = divmod(begin, per_block)
+        blocks = slice(first_block, math.ceil((begin + slab.numel()) / per_block))
+
+        def cut_out(values: Tensor) -> Tensor:
+            return values.view(-1)[skipped : skipped + slab.numel()].view(slab.shape)
+
+        if operand is None:  # a value may need its whole block
+            return cut_out(draw.transform_digits(lambda place: digits(place)[blocks]))
+        return draw.transform_digits(lambda place: cut_out(digits(place)[blocks]), operand)
+
+    begin = 0
+    for index in slabs(out.shape, _SLAB_BLOCKS * per_block):
+        slab = out[index]
+        slab.copy_(transform_slab(slab, None if draw.operand is None else draw.operand[index], begin))
+        begin += slab.numel()

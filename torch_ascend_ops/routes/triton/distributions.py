@@ -60,11 +60,6 @@ def trunc_normal(
 
 
 @triton.jit
-def bernoulli(m: tl.tensor, p: tl.tensor) -> tl.tensor:
-    return tl.where(m < p, 1.0, 0.0)
-
-
-@triton.jit
 def dropout(m: tl.tensor, x: tl.tensor, p: tl.tensor, scale: tl.tensor) -> tl.tensor:
     return tl.where(m >= p, x * scale, 0.0)
 

@@ -1,15 +1,16 @@
-"""The elementary functions of definition/exact.py, step for step."""
+"""The elementary functions of definition/exact.py, in float32 and step for step."""
 
 import triton
 import triton.language as tl
 
-from ...definition import exact
+from ...definition.exact import FLOAT32
 
-_L7, _L6, _L5, _L4, _L3, _L2, _L1, _L0 = map(tl.constexpr, exact.LOG_SERIES)
-_S3, _S2, _S1, _S0 = map(tl.constexpr, exact.SINE_SERIES)
-_C4, _C3, _C2, _C1, _C0 = map(tl.constexpr, exact.COSINE_SERIES)
-_LN2, _SQRT_HALF_BITS = tl.constexpr(exact.LN2), tl.constexpr(exact.SQRT_HALF_BITS)
-_RSQRT_GUESS_BITS = tl.constexpr(float(exact.RSQRT_GUESS_BITS))
+_L7, _L6, _L5, _L4, _L3, _L2, _L1, _L0 = map(tl.constexpr, FLOAT32.log_series)
+_S3, _S2, _S1, _S0 = map(tl.constexpr, FLOAT32.sine_series)
+_C4, _C3, _C2, _C1, _C0 = map(tl.constexpr, FLOAT32.cosine_series)
+_LN2 = tl.constexpr(FLOAT32.ln2)
+_SQRT_HALF_BITS = tl.constexpr(FLOAT32.sqrt_half_bits)
+_RSQRT_GUESS_BITS = tl.constexpr(float(FLOAT32.rsqrt_guess_bits))
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""The fills of the layout `line`.
+"""The fills of the word order `line`.
 
 A box is counted in *units*. Where its runs start on blocks, a unit is a block, and all four of its words are used.
 Elsewhere a unit is one element, which draws its whole block.
@@ -12,12 +12,15 @@ from torch import Tensor
 from ...core.arguments import signed
 from ...core.box import Box, Shard
 from ...definition.distributions import RANDINT, Draw
+from ...definition.fractions import DIGIT_SEEDS
 from . import launch
-from .distributions import bernoulli, dropout, normal, randint, trunc_normal, uniform
+from .distributions import dropout, normal, randint, trunc_normal, uniform
 from .launch import address_as, kernel, load_tile, per_row, store_tile, value_of
 from .words import divide, line_words, unzip
 
 _UNITS = tl.constexpr(512)  # in a job
+_SECOND_DIGIT_SEED = tl.constexpr(DIGIT_SEEDS[1])
+_THIRD_DIGIT_SEED = tl.constexpr(DIGIT_SEEDS[2])
 _BOX_DIMS = 3
 _MOST_CONSTANTS = 21
 _LONGEST_REACH = 2**28  # of a job, in units, so that its words have int32 places
@@ -32,12 +35,38 @@ def _locate(
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
     """A job's row, its plane, its first unit there and in the whole, and how far each of its units is from that."""
     tiles = (area + _UNITS - 1) // _UNITS
-    row, plane, start = job // tiles // planes, job // tiles % planes, job % tiles * _UNITS
-    places, short_width = tl.arange(0, _UNITS), tl.minimum(width, _UNITS)
+    row = job // tiles // planes
+    plane = job // tiles % planes
+    start = job % tiles * _UNITS
+    places = tl.arange(0, _UNITS)
+    # A wide run counts as if it ended within the job, so that the division stays small.
+    short_width = tl.minimum(width, _UNITS)
     passed = short_width - tl.minimum(width - start % width, _UNITS)
     later_runs, _ = divide(passed.to(tl.int32) + places, short_width.to(tl.int32))
     unit = first + plane * plane_stride + start + start // width * gap
     return row, plane, start, unit, places + later_runs * gap.to(tl.int32)
+
+
+@triton.jit
+def _digits(seed: tl.tensor, first_block: tl.tensor, blocks: tl.tensor) -> tl.tensor:
+    """The `m` of the four elements of each of the blocks `first_block + blocks`."""
+    w0, w1, w2, w3 = line_words(seed, first_block, blocks)
+    words = tl.interleave(tl.interleave(w0, w2), tl.interleave(w1, w3))
+    return (words & (2**23 - 1)).to(tl.float32) * 2.0**-23
+
+
+@triton.jit
+def _bernoulli(
+    m: tl.tensor, seed: tl.tensor, first_block: tl.tensor, blocks: tl.tensor,
+    p0: tl.tensor, p1: tl.tensor, p2: tl.tensor,
+) -> tl.tensor:  # fmt: skip
+    """`is_below` of definition/fractions.py. Later digits are drawn only for a tile that has an `m` in p's cell."""
+    gap = p0 - m
+    later_digits = tl.where(tl.min(tl.abs(gap), 0) > 0, 0, 2)
+    for place in range(later_digits):
+        digit_seed = seed ^ tl.where(place == 0, _SECOND_DIGIT_SEED, _THIRD_DIGIT_SEED)
+        gap = gap * 2.0**23 + tl.where(place == 0, p1, p2) - _digits(digit_seed, first_block, blocks)
+    return tl.where(gap > 0, 1.0, 0.0)
 
 
 @triton.jit
@@ -80,13 +109,16 @@ def fill_reals(
     c13: tl.float32, c14: tl.float32, c15: tl.float32, c16: tl.float32, c17: tl.float32, c18: tl.float32,
     c19: tl.float32, c20: tl.float32, name: tl.constexpr, is_wide: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Triton 3.2 has no tuples for the constants, and would not notice a change in a function that is an argument."""
+    """The distribution `name`, with its constants in `c0` to `c20`.
+
+    Triton 3.2 has no tuples for the constants, and would not notice a change in a function that is an argument.
+    """
     for job in range(tl.program_id(0), jobs, tl.num_programs(0)):
         row, plane, start, unit, distances = _locate(job, first, planes, plane_stride, area, width, gap)
         element = unit * per_unit
         words = (element & 3).to(tl.int32) + distances * per_unit.to(tl.int32)
-        w0, w1, w2, w3 = line_words(value_of(row, seeds, seed_stride, seed), element >> 2, words >> 2)
-        values = (tl.interleave(tl.interleave(w0, w2), tl.interleave(w1, w3)) & (2**23 - 1)).to(tl.float32) * 2.0**-23
+        row_seed = value_of(row, seeds, seed_stride, seed)
+        values = _digits(row_seed, element >> 2, words >> 2)
         if name == "uniform":
             values = uniform(values, c0, c1, c2, c3)
         elif name == "normal":
@@ -96,8 +128,9 @@ def fill_reals(
                 values, c0, c1, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11, c12, c13, c14, c15, c16, c17, c18, c19, c20
             )
         elif name == "bernoulli":
-            values = bernoulli(values, c0)
-        at, count = row * row_stride + skipped + plane * per_plane + start * per_unit, per_plane - start * per_unit
+            values = _bernoulli(values, row_seed, element >> 2, words >> 2, c0, c1, c2)
+        at = row * row_stride + skipped + plane * per_plane + start * per_unit
+        count = per_plane - start * per_unit
         if per_unit > 1:
             _finish(out, operand, at, count, values, c0, c1, name, is_wide)
         else:
@@ -126,31 +159,43 @@ def fill_integers(
 def _launch(out: Tensor, skipped: int, seeds: tuple[Tensor, int, float], draw: Draw, box: Box) -> None:
     """`box` goes into each row of `out`, from column `skipped` on."""
     planes, runs, width = (1, 1, *box.sizes)[-_BOX_DIMS:]
-    plane_stride, run_stride = (0, 0, *box.strides)[-_BOX_DIMS:-1]
+    plane_stride, run_stride, _ = (0, 0, *box.strides)[-_BOX_DIMS:]
     gap = run_stride - width if runs > 1 else 0
-    if gap * min(runs - 1, _UNITS.value // width + 1) > _LONGEST_REACH:
+    if gap * min(runs - 1, _UNITS.value // width + 1) > _LONGEST_REACH:  # then each run becomes a plane
         _launch(out, skipped, seeds, draw, Box(box.first, (*box.sizes[:-1], 1, width), (*box.strides[:-1], 0, 1)))
         return
     if len(box.sizes) > _BOX_DIMS:
-        for step in range(box.sizes[0]):
-            inner = Box(box.first + step * box.strides[0], box.sizes[1:], box.strides[1:])
+        for step, inner in enumerate(box.split_first_dim()):
             _launch(out, skipped + step * inner.numel, seeds, draw, inner)
         return
-    starts = box.first, plane_stride, *((run_stride, width) if runs > 1 else ())
-    per_unit = 1 if draw.distribution is RANDINT or any(each % 4 for each in starts) else 4
-    units = -(-width // per_unit)
-    jobs = len(out) * planes * -(-runs * units // _UNITS.value)
-    stored, is_wide = address_as(out, _STORED_AS.get(out.dtype, out.dtype)), out.dtype == torch.int64
-    layout = box.first // per_unit, planes, plane_stride // per_unit, runs * units, units, gap // per_unit
-    shared = stored, out.shape[1], skipped, jobs, *seeds, *layout
+
+    runs_start_on_blocks = box.first % 4 == plane_stride % 4 == 0 and (runs == 1 or run_stride % 4 == width % 4 == 0)
+    per_unit = 4 if runs_start_on_blocks and draw.distribution is not RANDINT else 1
+    units_in_a_run = triton.cdiv(width, per_unit)
+    units_in_a_plane = runs * units_in_a_run
+    jobs = len(out) * planes * triton.cdiv(units_in_a_plane, _UNITS.value)
+    stored = address_as(out, _STORED_AS.get(out.dtype, out.dtype))
+    is_wide = out.dtype == torch.int64  # and so stored as two halves
+    geometry = (
+        box.first // per_unit,
+        planes,
+        plane_stride // per_unit,
+        units_in_a_plane,
+        units_in_a_run,
+        gap // per_unit,
+    )
+    shared = stored, out.shape[1], skipped, jobs, *seeds, *geometry
     if draw.distribution is RANDINT:
-        *digits, bottom, top = map(int, draw.parameters)
-        count = sum(digit << 23 * place for place, digit in enumerate(digits))
-        launch.run(fill_integers, jobs, *shared, count % 2**48, count >> 48, signed(bottom + (top << 32)), is_wide)
+        *count_digits, low_bottom, low_top = map(int, draw.parameters)
+        count = sum(digit << 23 * place for place, digit in enumerate(count_digits))
+        low = signed(low_bottom + (low_top << 32))
+        launch.run(fill_integers, jobs, *shared, count % 2**48, count >> 48, low, is_wide)
     else:
         constants = [*map(float, draw.parameters), *[0.0] * (_MOST_CONSTANTS - len(draw.parameters))]
-        operand, name = stored if draw.operand is None else draw.operand, draw.distribution.name
-        launch.run(fill_reals, jobs, *shared, per_unit, runs * width, operand, *constants, name, is_wide)
+        operand = stored if draw.operand is None else draw.operand
+        launch.run(
+            fill_reals, jobs, *shared, per_unit, runs * width, operand, *constants, draw.distribution.name, is_wide
+        )
 
 
 def fill_line(out: Tensor, seeds: int | Tensor, draw: Draw, shard: Shard | None) -> None:

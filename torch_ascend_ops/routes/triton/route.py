@@ -9,10 +9,10 @@ from torch import Tensor
 from ...core.box import Shard
 from ...core.key import Key, RowKeys
 from ...core.transfers import upload
-from ...definition.distributions import DROPOUT, Draw, Words
+from ...definition.distributions import DROPOUT, Draw
 from ...definition.sampler_settings import Settings
 from ...definition.sampling import Kept
-from ...definition.stream import DTYPES
+from ...definition.stream import DTYPES, LINE
 from ..base import Route
 from ..jobs import FILLS, Job, Kind
 
@@ -40,7 +40,7 @@ def _fill_matrix(out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None
     from .line import fill_line
 
     seeds = key.seed if key.seed_tensor is None else upload(key.op, "seed", key.seed_tensor, out.device)
-    if draw.distribution.words is Words.GRID:
+    if draw.order != LINE:
         fill(out, seeds, key.offset, key.offset_tensor, draw, shard)
     else:
         fill_line(out, seeds, draw, shard)
@@ -56,8 +56,9 @@ class Triton(Route):
             return job.distribution in _DISTRIBUTIONS
         return job.kind in (Kind.FOLD_IN, Kind.PROBS, Kind.LOGITS, Kind.KEPT)
 
-    def fuses(self, draw: Draw, operand: Tensor) -> bool:
-        return draw.distribution is DROPOUT and operand.dtype in DTYPES and operand.is_contiguous()
+    def has_kernel_for(self, draw: Draw) -> bool:
+        operand = draw.operand
+        return operand is None or (draw.distribution is DROPOUT and operand.dtype in DTYPES and operand.is_contiguous())
 
     def fill_dense(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         _fill_matrix(out.view(1, -1), draw, key, shard)

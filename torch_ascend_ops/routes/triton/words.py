@@ -1,11 +1,13 @@
-"""Which words: Philox4x32-10, and the layout of the stream. See docs/stream.md."""
+"""Which words: Philox4x32-10, and the word orders. See docs/stream.md."""
 
 import triton
 import triton.language as tl
 
 from ...definition import stream
 
-LANES, ROUND = tl.constexpr(stream.LANES), tl.constexpr(stream.ROUND)
+# The grid of the samplers' noise.
+LANES = tl.constexpr(stream.LANES)
+ROUND = tl.constexpr(stream.ROUND)
 
 
 @triton.jit
@@ -73,7 +75,7 @@ def block_words(seed: tl.tensor, block: tl.tensor, lanes: tl.tensor) -> tuple[tl
 
 @triton.jit
 def words_in_row(seed: tl.tensor, first_block: tl.tensor, start: tl.tensor, places: tl.tensor) -> tl.tensor:
-    """The words of elements `start + places`, which lie in one row of the stream."""
+    """The words of elements `start + places`, which lie in one row of the samplers' grid."""
     w0, w1, w2, w3 = block_words(seed, first_block + start // ROUND, (start % LANES).to(tl.int32) + places)
     return pick((start // LANES).to(tl.int32), w0, w1, w2, w3)
 
@@ -88,9 +90,9 @@ def divide(numbers: tl.tensor, divisor: tl.tensor) -> tuple[tl.tensor, ...]:
 
 
 @triton.jit
-def words_at(seed: tl.tensor, first_block: tl.tensor, elements: tl.tensor) -> tl.tensor:
-    """The words of any elements of a piece."""
-    rows, lanes = divide(elements, tl.full((), LANES, tl.int32))
+def words_at(seed: tl.tensor, first_block: tl.tensor, elements: tl.tensor, lane_count: tl.constexpr) -> tl.tensor:
+    """The words of any elements of a piece, in a grid of `lane_count` lanes."""
+    rows, lanes = divide(elements, tl.full((), lane_count, tl.int32))
     low, high = halves(first_block)
     k0, k1 = halves(seed)
     c0 = low + (rows >> 2)
@@ -101,7 +103,7 @@ def words_at(seed: tl.tensor, first_block: tl.tensor, elements: tl.tensor) -> tl
 
 @triton.jit
 def line_words(seed: tl.tensor, first_block: tl.tensor, blocks: tl.tensor) -> tuple[tl.tensor, ...]:
-    """The words of blocks `first_block + blocks`, in the layout `line`."""
+    """The words of blocks `first_block + blocks`, in the word order `line`."""
     low, high = halves(first_block)
     k0, k1 = halves(seed)
     c0, zero = low + blocks, tl.zeros((), tl.int32)
