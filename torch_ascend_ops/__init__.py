@@ -42,6 +42,7 @@ from .ops.sampling.logprobs import filter_logits, token_logprobs
 from .ops.sampling.multinomial import multinomial
 from .ops.sampling.sample import sample_from_logits, sample_from_probs
 from .ops.stack import stack
+from .ops.warm_up import warm_up
 from .routes.choice import use_backend
 
 __version__ = "0.3.0.dev0"
@@ -86,4 +87,5 @@ __all__ = [
     "token_logprobs",
     "use_backend",
     "use_portable_random",
+    "warm_up",
 ]

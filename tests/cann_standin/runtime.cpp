@@ -172,8 +172,8 @@ int aclrtStreamQuery(void*, int* status) { return give(status, 0); }
 int aclrtStreamGetId(void* stream, int* id) { return give(id, reinterpret_cast<uintptr_t>(stream) & 0xFFFFFFF); }
 int aclrtSynchronizeStream(Stream* stream) { return synchronize(stream); }
 int aclrtSynchronizeStreamWithTimeout(Stream* stream, int) { return synchronize(stream); }
-int aclrtSynchronizeDevice() { return synchronize(); }
-int aclrtSynchronizeDeviceWithTimeout(int) { return synchronize(); }
+int aclrtSynchronizeDevice() { return standin::add("device_syncs", 1), synchronize(); }
+int aclrtSynchronizeDeviceWithTimeout(int) { return aclrtSynchronizeDevice(); }
 int aclrtSynchronizeEvent(void*) { return synchronize(); }
 
 int aclrtCreateEventExWithFlag(void** event, uint32_t) { return give(event, malloc(1)); }

@@ -72,6 +72,12 @@ Work add_scattered(T out, int64_t dim, T index, T source) {
   };
 }
 
+Work copy_each(const aclTensorList* to, const aclTensorList* from) {
+  Work work = [] {};
+  for (size_t i = 0; i < to->items.size(); ++i) work = both(work, copy(to->items[i], from->items[i]));
+  return work;
+}
+
 }  // namespace
 
 #define MARKED_OP(name, on_ai_cpu, work, ...) \
@@ -132,6 +138,7 @@ MARKED_OP(aclnnSWhere, ai_cpu::where(out), except_on_310b(map(out, FUNCTION(a ? 
 MARKED_OP(aclnnInplaceMaskedFillScalar, ai_cpu::masked_fill(self), map(self, FUNCTION(a ? b : c), {mask, value, self}), T self, T mask, S value)
 
 OP(aclnnInplaceCopy, copy(to, from), T to, T from)
+OP(aclnnForeachCopy, copy_each(to, from), const aclTensorList* from, const aclTensorList* to)
 OP(aclnnCast, copy(to, from), T from, int, T to)
 OP(aclnnInplaceFillScalar, sequence(self, value->value, 0), T self, S value)
 OP(aclnnInplaceZero, sequence(self, 0, 0), T self)

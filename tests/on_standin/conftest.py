@@ -1,4 +1,6 @@
+import functools
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -6,9 +8,9 @@ from cann_standin import control
 
 import torch_ascend_ops as ao
 from torch_ascend_ops.definition.distributions import EXPONENTIAL
-from torch_ascend_ops.doctor.cases import CASES
 from torch_ascend_ops.doctor.cases.draws import jobs_of
 from torch_ascend_ops.routes import choice
+from torch_ascend_ops.routes.jobs import every_job
 
 
 @pytest.fixture(autouse=True)
@@ -20,10 +22,17 @@ def _nothing_leaks():
 
 
 def prove(jobs):
-    with warnings.catch_warnings():
+    """Chooses a route for every variant. To save half a minute, the verdict on a job's first stands for them all."""
+    verdict = functools.cache(choice.fault_of)
+
+    def fault_of_first(route, cpu, job, device):
+        return verdict(route, cpu, job._replace(variant=None).variants()[0], device)
+
+    with warnings.catch_warnings(), mock.patch.object(choice, "fault_of", fault_of_first):
         warnings.simplefilter("ignore", ao.RouteWarning)
         for job in jobs:
-            choice.route_for("test", job, torch.device("npu", 0))
+            for variant in job.variants():
+                choice.route_for("test", variant, torch.device("npu", 0))
 
 
 @pytest.fixture(scope="session")
@@ -34,15 +43,18 @@ def exponential_proved():
 @pytest.fixture(scope="session")
 def proved():
     """Every route has been chosen, so no proof adds to a test's launches and syncs."""
-    prove(job for info in CASES for job in info.jobs)
+    prove(every_job())
 
 
 @pytest.fixture
-def first_use(monkeypatch):
+def first_use():
     """As in a new process. The list collects the warnings about routes."""
-    for name, empty in (("_chosen", {}), ("_faults", {}), ("_warned", set())):
-        monkeypatch.setattr(choice, name, empty)
+    saved = [(memory, memory.copy()) for memory in (choice._chosen, choice._faults, choice._warned)]
+    choice.forget_choices()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", ao.RouteWarning)
         yield caught
+    choice.forget_choices()
+    for memory, contents in saved:  # which the fixtures above made, once for the session
+        memory.update(contents)

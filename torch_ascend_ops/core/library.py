@@ -56,6 +56,23 @@ def composite(schema: str, shortcut: Callable[[Function], Function] = lambda slo
     return register
 
 
+_tracing_hooks: dict[str, Function] = {}
+
+
+def when_traced(name: str, hook: Function) -> None:
+    """Calls `hook` with the arguments of the kernel `name` each time that it runs on fake or meta tensors."""
+    _tracing_hooks[name] = hook
+
+
+def _with_tracing_hook(name: str, fake: Function) -> Function:
+    def run(*arguments: Any) -> Any:
+        if name in _tracing_hooks:
+            _tracing_hooks[name](*arguments)
+        return fake(*arguments)
+
+    return run
+
+
 class Kernel:
     """The inner layer: an op that compilers cannot see into. It alone may read values and settings.
 
@@ -68,7 +85,7 @@ class Kernel:
         name, self.op = _define(schema)
         LIBRARY.impl(name, self.function, "CompositeExplicitAutograd")
         # Fake tensors use this too. register_fake would slow the import by reading source files.
-        LIBRARY.impl(name, fake, "Meta")
+        LIBRARY.impl(name, _with_tracing_hook(name, fake), "Meta")
         if fake is returns_nothing:
             _torch.always_recompute(self.op)
 

@@ -16,16 +16,28 @@ def is_npu(device: torch.device) -> bool:
     return device.type == "npu"  # cached, because `type` builds a string each time
 
 
+@functools.cache
+def has_graphs(device: torch.device) -> bool:
+    """Whether it can capture a graph. These are also the devices that copy from pinned memory without waiting."""
+    return device.type in ("npu", "cuda")
+
+
+def is_capturing(device: torch.device) -> bool:
+    if not has_graphs(device):
+        return False
+    module = torch.get_device_module(device)
+    with module.device(device):
+        return module.is_current_stream_capturing()
+
+
 def refuse_capture(op: str, device: torch.device, reason: str) -> None:
     """Raises if `device` is capturing a graph."""
-    if device.type in ("npu", "cuda"):
-        module = torch.get_device_module(device)
-        with module.device(device):
-            if module.is_current_stream_capturing():
-                raise GraphCaptureError(op, f"cannot be captured in a graph: {reason}")
+    if is_capturing(device):
+        raise GraphCaptureError(op, f"cannot be captured in a graph: {reason}")
 
 
 def refuse_stale(op: str, device: torch.device, name: str) -> None:
+    """Raises if `device` is capturing a graph, which would record today's value of the host tensor `name`."""
     reason = f"{name} is on the host, so replays would keep today's value. Pass a tensor on {device}"
     refuse_capture(op, device, reason)
 
@@ -34,7 +46,7 @@ def upload(op: str, name: str, tensor: Tensor, device: torch.device) -> Tensor:
     """A small tensor on `device`, without waiting for an NPU or a GPU."""
     if tensor.device == device:
         return tensor
-    if device.type not in ("npu", "cuda"):
+    if not has_graphs(device):
         return tensor.to(device)
     refuse_stale(op, device, name)
     # A copy of our own, because the caller may change theirs before the transfer runs.
@@ -44,7 +56,7 @@ def upload(op: str, name: str, tensor: Tensor, device: torch.device) -> Tensor:
 
 def download(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Small tensors of one device, with one sync for all. On an NPU each `cpu()` would cost two."""
-    if not tensors or tensors[0].device.type not in ("npu", "cuda"):
+    if not tensors or not has_graphs(tensors[0].device):
         return [each.cpu() for each in tensors]
     device = tensors[0].device
     copies = [

@@ -1,0 +1,173 @@
+"""The trials of the jobs that pick or filter tokens. Small proofs have short rows, and large ones long rows."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from ...core.box import Shard
+from ...core.key import Key, RowKeys
+from ...core.transfers import CPU
+from ...definition.sampler_settings import Settings
+from ...definition.stream import offset_increment
+from ...definition.tickets import tokens_of, top_tokens_of
+from ..jobs import Kind, Size
+from .trial import EARLY_SEED, EARLY_TOKEN, LONG_ROW, OP, SMALLEST_SEED, SMALLEST_TOKEN, Bench, Trial, int64
+
+_SHORT_ROW = 300
+_TWO_TILES = 1100
+_SHORTLISTED_ROW = 20_100  # from about here on, top-k and top-p work from a shortlist of each row
+
+
+def _longest_row(bench: Bench) -> int:
+    return LONG_ROW if bench.is_large else int(Size.SMALL)
+
+
+def _crowd(bench: Bench) -> Tensor:
+    """More rows than cores."""
+    return bench.draw_noise(bench.count_busy_tiles(), _SHORTLISTED_ROW if bench.is_large else _TWO_TILES)
+
+
+def _odd_weights(bench: Bench) -> Tensor:
+    weights = bench.draw_noise(12, _SHORT_ROW)
+    weights[1].round_()
+    weights[2] *= 1e37
+    weights[3] *= 1e-42
+    weights[4, 7] = math.nan
+    weights[5, -1] = math.inf
+    weights[6, 0] = -1
+    weights[7] = 0
+    return weights.to(bench.dtype)
+
+
+def _photo_finish(bench: Bench) -> tuple[Tensor, int]:
+    """Two rows, and their seed. The token with the smallest noise just wins, then just loses to the last token."""
+    seed, token = (SMALLEST_SEED, SMALLEST_TOKEN) if bench.is_large else (EARLY_SEED, EARLY_TOKEN)
+    noise = bench.cpu.fine_noise(Key.of_ints(OP, seed), Shard.whole(_longest_row(bench)), CPU)
+    weights = (noise * 0.5).repeat(2, 1)
+    weights[:, -1] = noise[-1]
+    weights[:, token] = noise[token] * noise.new_tensor([1.01, 0.99])
+    return weights, seed
+
+
+def _row_keys(rows: Tensor, seed: int | None = None) -> RowKeys:
+    """With a `seed`, every row has it at position 0."""
+    places = torch.arange(len(rows), device=CPU)
+    increment = offset_increment(rows.shape[1])
+    if seed is not None:
+        return RowKeys(OP, torch.full_like(places, seed), torch.zeros_like(places), increment)
+    return RowKeys(OP, (places - 3) * 0x123456789ABCDEF, places * (2**31 + 1), increment)
+
+
+def _move_keys(keys: RowKeys, device: torch.device) -> RowKeys:
+    return keys._replace(seeds=keys.seeds.to(device), positions=keys.positions.to(device))
+
+
+def _move_settings(settings: Settings, device: torch.device) -> Settings:
+    return settings.mapped(lambda setting, values: values.to(device))
+
+
+def _probs(bench: Bench) -> Iterator[Trial]:
+    route, cpu, device = bench.route, bench.cpu, bench.device
+    races: list[tuple[Tensor, int | None]] = [] if bench.is_large else [(_odd_weights(bench), None)]
+    for weights, seed in (*races, _photo_finish(bench), (_crowd(bench), None)):
+        weights, keys, columns = weights.to(bench.dtype), _row_keys(weights, seed), weights.shape[1]
+        got = route.sample_probs(weights.to(device), _move_keys(keys, device))
+        yield Trial(f"tokens of {columns:,}", got, tokens_of(cpu.probs_tickets(weights, keys, 0, columns)))
+    # The last columns of a vocabulary, as one rank of several holds them.
+    weights = bench.draw_noise(3, _SHORTLISTED_ROW).to(bench.dtype) if bench.is_large else _odd_weights(bench)
+    keys, first_token = _row_keys(weights), 700
+    vocabulary = first_token + weights.shape[1]
+    tickets = route.probs_tickets(weights.to(device), _move_keys(keys, device), first_token, vocabulary)
+    want = tokens_of(cpu.probs_tickets(weights, keys, first_token, vocabulary))
+    yield Trial("a shard's tokens", route.tokens_of_probs(OP, tickets), want)
+
+
+def _odd_logits_and_settings(bench: Bench) -> Iterator[tuple[Tensor, Settings]]:
+    logits = bench.draw_noise(12, _SHORT_ROW)
+    logits[:4].round_().clamp_(max=2)
+    logits[4] = 0
+    logits[4, ::3] = -0.0
+    logits[5, ::2] = -math.inf
+    logits[9, 7] = math.nan
+    logits[10, -1] = math.inf
+    logits[11] = -math.inf
+    per_row = Settings(
+        temperature=logits.new_tensor([0, 1, 0.5, 2, 0, 1, 1e-30, 0.7, 3e38, 1, 1, 1]),
+        top_k=int64([0, 5, -1, 299, 3, 200, 1, 50, 0, 0, 0, 0]),
+        top_p=logits.new_tensor([1, 0.5, 0.1, 1, 1, 0.9, 1, 0.95, 0.01, 1, 1, 1]),
+        min_p=logits.new_tensor([0, 0, 0, 0.5, 1, 0.2, 0, 0.01, 0, 0, 0, 0]),
+    )
+    for settings in (per_row, Settings(0.7, 50, 0.95), Settings(top_p=0.3), Settings(min_p=0.1), Settings(0.0)):
+        yield logits, settings
+
+
+def _logits_and_settings(bench: Bench) -> Iterator[tuple[Tensor, Settings]]:
+    """The logits are float32."""
+    if not bench.is_large:
+        yield from _odd_logits_and_settings(bench)
+    # Ties from one end of a row to the other, so that they lie on different cores.
+    tied = bench.draw_noise(1, _longest_row(bench)).mul(2).round().clamp(max=9)
+    for settings in (Settings(0.7, 50, 0.3), Settings(top_p=0.7), Settings(0.0)):
+        yield tied, settings
+    yield _crowd(bench), Settings(0.8, 50, 0.95)
+
+
+def _logits(bench: Bench) -> Iterator[Trial]:
+    device = bench.device
+    weights, finish_seed = _photo_finish(bench)
+    races = [(logits, settings, None) for logits, settings in _logits_and_settings(bench)]
+    for logits, settings, seed in (*races, (weights.log(), Settings(), finish_seed)):
+        logits, keys = logits.to(bench.dtype), _row_keys(logits, seed)
+        got = bench.route.sample_logits(logits.to(device), _move_keys(keys, device), _move_settings(settings, device))
+        want = tokens_of(bench.cpu.logits_tickets(logits, keys, settings))
+        yield Trial(f"tokens of {logits.shape[1]:,}", got, want)
+
+
+def _kept(bench: Bench) -> Iterator[Trial]:
+    for logits, settings in _logits_and_settings(bench):
+        logits = logits.to(bench.dtype)
+        got = bench.route.kept_tokens(OP, logits.to(bench.device), _move_settings(settings, bench.device))
+        want = bench.cpu.kept_tokens(OP, logits, settings)
+        good = tokens_of(want.mass) >= 0
+        yield Trial("masses", got.mass, want.mass)
+        yield Trial("the kept tokens", got.mask.cpu()[good], want.mask[good])
+        yield Trial("the largest logits", got.largest.cpu()[good] + 0, want.largest[good] + 0)  # either zero
+
+
+def _top_tokens(bench: Bench) -> Iterator[Trial]:
+    weights, seed = _photo_finish(bench)
+    one_seed = Key.of_ints(OP, seed)
+    races = [(weights[0], one_seed, 2), (weights[1], one_seed, 1)]
+    if not bench.is_large:
+        odd, rows = _odd_weights(bench), bench.count_busy_tiles()
+        per_row = one_seed._replace(seed_tensor=torch.arange(rows, device=CPU))
+        races += [(odd, one_seed, 9), (odd.repeat(rows, 1)[:rows], per_row, 1)]
+    for weights, key, count in races:
+        weights = weights.to(bench.dtype)
+        got = bench.route.top_tokens(weights.to(bench.device), key, count)
+        want = top_tokens_of(bench.cpu.top_tickets(weights, key, count))
+        yield Trial(f"tokens of {weights.shape[-1]:,}", got, want)
+
+
+def _with_replacement(bench: Bench) -> Iterator[Trial]:
+    batches = [bench.draw_noise(1, _longest_row(bench)).to(bench.dtype)]
+    if not bench.is_large:
+        rows = bench.count_busy_tiles()
+        batches.append(_odd_weights(bench).repeat(rows, 1)[:rows])
+    for weights in batches:
+        draws = ((bench.draw_noise(len(weights), 50) / 23).double().sqrt() * 2**62).long()
+        draws[:, 0] = 0
+        draws[:, 1] = 2**62 - 1
+        got = bench.route.replaced_tokens(OP, weights.to(bench.device), draws.to(bench.device))
+        yield Trial(f"tokens of {weights.shape[1]:,}", got, tokens_of(bench.cpu.replaced_tickets(weights, draws)))
+
+
+TRIALS: dict[Kind, Callable[[Bench], Iterator[Trial]]] = {
+    Kind.PROBS: _probs,
+    Kind.LOGITS: _logits,
+    Kind.KEPT: _kept,
+    Kind.TOP_TOKENS: _top_tokens,
+    Kind.WITH_REPLACEMENT: _with_replacement,
+}
