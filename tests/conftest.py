@@ -1,5 +1,7 @@
 import atexit
+import contextlib
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -7,7 +9,7 @@ from collections import Counter
 
 import pytest
 import torch
-from helpers import KERNELS
+from helpers import KERNELS, ROOT, without_shortcuts
 from hypothesis import HealthCheck, settings
 
 import torch_ascend_ops as ao
@@ -22,6 +24,11 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+DRAWS_AND_SAMPLERS = {
+    f"test_{name}"
+    for name in ["distributions", "draws", "dropout", "exponential", "fold_in", "logprobs", "rare_events", "rows_and_blocks", "sampling", "writes"]
+}
 
 # These run in processes of their own, which test_npu.py starts.
 collect_ignore = [] if "STANDIN_SOC" in os.environ else ["on_standin"]
@@ -38,12 +45,28 @@ def kernels(request):
     return KERNELS[request.param]
 
 
-@pytest.fixture(params=[*KERNELS, "torch"])
+@pytest.fixture(params=[*KERNELS, "no shortcuts", "torch"])
 def backend(request):
-    """Each instruction set that this CPU has, and the torch implementation."""
+    """Each instruction set that this CPU has, the way through the dispatcher, and the torch implementation."""
     _cpu.use_kernels(KERNELS.get(request.param, _cpu.current_kernels()))
-    with ao.use_backend("torch" if request.param == "torch" else "native"):
+    shortcuts = without_shortcuts() if request.param == "no shortcuts" else contextlib.nullcontext()
+    with shortcuts, ao.use_backend("torch" if request.param == "torch" else "native"):
         yield request.param
+
+
+@pytest.fixture
+def _shortcuts(request):
+    with contextlib.nullcontext() if request.param else without_shortcuts():
+        yield
+
+
+def pytest_generate_tests(metafunc):
+    """The tests of draws and samplers also run without shortcuts and plans, as a watched or traced call does."""
+    is_of_draws = metafunc.definition.path.parent == ROOT / "tests" and metafunc.module.__name__ in DRAWS_AND_SAMPLERS
+    is_compiled = re.search("compil|export", metafunc.function.__name__)
+    if is_of_draws and not is_compiled and not {"backend", "kernels"} & set(metafunc.fixturenames):
+        metafunc.fixturenames.append("_shortcuts")
+        metafunc.parametrize("_shortcuts", [True, False], ids=["", "no shortcuts"], indirect=True)
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import torch_ascend_ops as ao
 from torch_ascend_ops import _cpu
+from torch_ascend_ops.routes import shortcuts
 
 ROOT = Path(__file__).parents[1]
 KERNELS = {kernels.name: kernels for kernels in _cpu.supported_kernels()}
@@ -43,6 +44,15 @@ def refused(pattern, *untouched):
     assert caught.value.status == 161002
     for tensor, saved in zip(untouched, before):
         assert_same(tensor.detach(), saved)
+
+
+@contextlib.contextmanager
+def without_shortcuts():
+    _cpu.enable_shortcuts(None)
+    try:
+        yield
+    finally:
+        _cpu.enable_shortcuts(shortcuts.MEANS)
 
 
 def run(*command, env=None, cwd=ROOT, expect=0):

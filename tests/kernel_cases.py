@@ -9,7 +9,7 @@ from helpers import assert_same
 from torch_ascend_ops.core.box import Box, Shard
 from torch_ascend_ops.core.key import Key
 from torch_ascend_ops.definition import sampling
-from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, Draw, Words
+from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, Draw
 from torch_ascend_ops.routes.choice import PLAIN_TORCH
 
 LARGEST = torch.finfo(torch.float32).max
@@ -105,7 +105,7 @@ def line_case(name, dtype, seed, box):
     """A draw, and the definition's values. An operand has any bits, so NaNs, infinities and denormals too."""
     box, distribution = Box(*box), DISTRIBUTIONS[name]
     draw = Draw.of(name, name, dtype, *distribution.examples[0 if dtype.itemsize == 8 else -1])
-    if distribution.words is Words.OPERAND:
+    if distribution.takes_operand:
         operand = torch.randint(256, [box.numel * dtype.itemsize], dtype=torch.uint8).view(dtype)
         operand[::5], operand[1::10] = -math.inf, -0.0
         draw = draw._replace(operand=operand)

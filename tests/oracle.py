@@ -1,6 +1,7 @@
 """Expected values that owe nothing to the package: the known answers, and the stream's definition in NumPy."""
 
 import json
+from fractions import Fraction
 from importlib import resources
 
 import mpmath
@@ -125,3 +126,12 @@ def normal(count, seed):
 def integers(count, seed, low, high):
     digits = (line(4 * count, seed) * 2**23).astype(np.int64).reshape(-1, 4).tolist()
     return [low + ((a << 69 | b << 46 | c << 23 | d) * (high - low) >> 92) for a, b, c, d in digits]
+
+
+DIGIT_SEEDS = 0, 0x243F6A8885A308D3, 0x13198A2E03707344
+
+
+def fractions(count, seed, first=0):
+    """All 69 bits of each element's fraction, exactly."""
+    digits = zip(*(line(count, seed ^ mask, first).tolist() for mask in DIGIT_SEEDS))
+    return [sum(Fraction(digit) / 2 ** (23 * place) for place, digit in enumerate(each)) for each in digits]

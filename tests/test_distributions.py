@@ -147,8 +147,9 @@ def test_bernoulli_is_m_below_p(backend, dtype):
         assert_same(ao.stateless_bernoulli(m.shape, 7, p, dtype=dtype), (m < torch.as_tensor(p).float()).to(dtype))
 
 
-def test_bernoulli_may_overwrite_its_own_p():
-    x = torch.rand(50, 50)
+@pytest.mark.parametrize("size", [50, 1700], ids=["one slab", "several"])
+def test_bernoulli_may_overwrite_its_own_p(size):
+    x = torch.rand(size, size)
     want = ao.stateless_bernoulli(x.shape, 1, x.t())
     assert_same(ao.stateless_bernoulli_(x, 1, x.t()), want)
 
@@ -211,7 +212,8 @@ def test_multinomial_with_replacement_gives_light_tokens_their_odds():
         ("normal", (0, math.nan), "std must be finite"),
         ("trunc_normal", (0, 1, 2, -2), "a must not be above b"),
         ("trunc_normal", (0, -1), "std must not be negative"),
-        ("trunc_normal", (0, 1, -math.inf, 0), "a must be finite"),
+        ("trunc_normal", (0, 1, math.inf, math.inf), "a must be finite"),
+        ("trunc_normal", (0, 1, 0, math.nan), "b must be finite"),
         ("bernoulli", (1.5,), "p must be from 0 to 1, got 1.5"),
         ("bernoulli", (math.nan,), "p must be from 0 to 1"),
         ("bernoulli", (torch.tensor([0, 0.5, -1]),), "p must be from 0 to 1, got -1.0"),
@@ -235,7 +237,7 @@ def test_bad_parameters(name, arguments, message):
     ("call", "message"),
     [
         (lambda: ao.stateless_uniform(2, 1, -3e38, 3e38), "high - low must be finite in float32"),
-        (lambda: ao.stateless_normal(2, 1, dtype=torch.float64), "unsupported dtype torch.float64"),
+        (lambda: ao.stateless_normal(2, 1, dtype=torch.int32), "unsupported dtype torch.int32"),
         (lambda: ao.stateless_randint_(torch.ones(2), 1, 0, 2), "unsupported dtype torch.float32"),
         (lambda: ao.stateless_randperm(-1, 1), "n must be from 0"),
         (lambda: ao.stateless_randperm(257, 1, dtype=torch.uint8), "n must be from 0 to 256 for torch.uint8"),

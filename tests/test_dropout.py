@@ -1,5 +1,6 @@
 """stateless_dropout."""
 
+import copy
 import math
 
 import oracle
@@ -45,8 +46,7 @@ def test_the_backward_draws_the_mask_again(compiled):
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.numel()) or t, lambda t: t):
         y = dropout(x, seed, 0.3)
     assert sum(saved) <= 2
-    if not compiled:
-        seed += 1
+    seed += 1
     assert_same(torch.autograd.grad(y, x, grad)[0], expected(grad, 3, 0.3))
 
 
@@ -62,3 +62,41 @@ def test_every_kind_of_derivative():
     torch.testing.assert_close(torch.vmap(torch.func.grad(lambda x: dropout(x).sum()))(x[None])[0], want)
     torch.testing.assert_close(torch.autograd.grad(torch.vmap(dropout)(x[None]).sum(), x)[0], want)
     torch.library.opcheck(torch.ops.ascend.stateless_dropout.default, (x, state(1), 0.3))
+
+
+class Stepping(torch.nn.Module):
+    """It steps its seeds in place after each use, and also uses one that it derives from them."""
+
+    def __init__(self, function, seeds):
+        super().__init__()
+        self.function = function
+        self.register_buffer("seeds", torch.tensor(seeds))
+
+    def forward(self, x):
+        y = self.function(x, self.seeds) + self.function(x, self.seeds + 100)
+        self.seeds.add_(1)
+        return y
+
+
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+def test_compiled_gradients_use_the_seed_from_before_its_step(compiler):
+    def every_op_that_saves_a_seed(x, seeds):
+        dropped = ao.stateless_dropout(x, seeds[0], 0.5) * torch.ops.ascend.stateless_dropout(x, seeds, 0.3)
+        stored = torch.ops.ascend._dropped(x, "op", "dropout", [0.5], None, [], seeds, 0, None, 0, *[[]] * 6)
+        return dropped + stored + ao.gumbel_softmax(x, seeds) + x * ao.stateless_normal(x.shape, seeds)
+
+    def gradients(module):
+        x = torch.linspace(1, 2, 200).view(2, 100).requires_grad_()
+        return torch.autograd.grad(module(x) * module(x), x, torch.ones_like(x))[0]
+
+    eager, compiled = (Stepping(every_op_that_saves_a_seed, [5, 50]) for _ in range(2))
+    torch.testing.assert_close(gradients(torch.compile(compiled, backend=compiler, fullgraph=True)), gradients(eager))
+
+
+@pytest.mark.parametrize("seeds", [state(3), torch.tensor([3, 4]), [3, 4]], ids=["one", "rows", "list"])
+@pytest.mark.parametrize("layout", [torch.clone, lambda x: x.t().contiguous().t(), torch.Tensor.double])
+def test_a_seed_may_change_before_the_backward(backend, seeds, layout):
+    x, seeds = layout(torch.ones(2, 50)).requires_grad_(), copy.deepcopy(seeds)
+    y = ao.stateless_dropout(x, seeds)
+    seeds[0] += 1
+    assert_same(torch.autograd.grad(y.sum(), x)[0], y.detach())

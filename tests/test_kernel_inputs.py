@@ -80,6 +80,29 @@ def test_a_rank_outside_the_mesh_holds_no_elements():
         torch.ops.ascend._fill_shard(*calls()["_fill_shard"])
 
 
-def test_a_graph_from_a_later_release_says_so():
-    with refused("draws from 'cauchy', which this version lacks"):
-        torch.ops.ascend._draw(torch.empty(2), None, "op", "cauchy", [], None, [], *KEY, *NO_LAYOUT)
+@pytest.mark.parametrize(
+    ("name", "reals", "key", "message"),
+    [
+        ("cauchy", [], KEY, "draws from 'cauchy', which this version lacks"),
+        ("normal", [0.0, 1.0, 2.0], (None, 1, None, 0), "gives normal 3 parameters, and this version knows 2"),
+        ("normal", [0.0, 1.0], KEY, "gives normal an offset"),
+        ("normal", [0.0, 1.0], (None, 1, None, 4), "gives normal an offset"),
+    ],
+)
+def test_a_fill_from_a_later_release_says_so(name, reals, key, message):
+    with refused(message):
+        torch.ops.ascend._draw(torch.empty(2), None, "op", name, reals, None, [], *key, *NO_LAYOUT)
+
+
+@pytest.mark.parametrize(("numbers", "tensors"), [(5, 5), (4, 5), (4, 3)])
+def test_sampler_settings_from_a_later_release_are_refused(numbers, tensors):
+    x, seeds, ascend = torch.rand(4, 6), torch.arange(4), torch.ops.ascend
+    for op, *arguments in [
+        (ascend._sample_logits, seeds, seeds),
+        (ascend._logits_tokens, seeds, seeds),
+        (ascend._filter_logits,),
+        (ascend._token_logprobs, seeds),
+        (ascend._kept_tokens, "op", None),
+    ]:
+        with refused("this version knows only temperature, top_k, top_p, min_p"):
+            op(x, *arguments, [1.0] * numbers, [None] * tensors)

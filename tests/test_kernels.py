@@ -26,8 +26,12 @@ from kernel_cases import (
 import torch_ascend_ops as ao
 from torch_ascend_ops import _cpu
 from torch_ascend_ops.core import _torch
+from torch_ascend_ops.core.box import Box, Shard
+from torch_ascend_ops.core.key import Key
 from torch_ascend_ops.definition import sampling
-from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, Draw
+from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, NOISE, Draw
+from torch_ascend_ops.definition.stream import WordOrder
+from torch_ascend_ops.routes.choice import NATIVE_CPU, PLAIN_TORCH
 from torch_ascend_ops.routes.cpu import DTYPE_CODES
 
 EXPONENTIAL = _cpu.DISTRIBUTIONS.index("exponential")
@@ -47,7 +51,10 @@ def settings_at(settings):
 
 def fill(kernels, box, seed, lambd=1.0, dtype=torch.float32):
     out = torch.empty(box[1], dtype=dtype)
-    kernels.fill(out.data_ptr(), DTYPE_CODES[dtype], EXPONENTIAL, [lambd], seed, 0, box, 0, 2**28, 0)
+    _cpu.use_kernels(kernels)
+    _cpu.Fill(DTYPE_CODES[dtype], EXPONENTIAL, [lambd], oracle.LANES, box, [(0, 2**28, 0)]).run(
+        out.data_ptr(), 0, seed, 0
+    )
     return out
 
 
@@ -240,12 +247,13 @@ def test_boxes_of_the_line(case, first, runs, length, gap, seed):
     for kernels in _cpu.supported_kernels():
         padded = torch.ones(len(want) + 2, dtype=dtype)
         what = DTYPE_CODES[dtype], _cpu.DISTRIBUTIONS.index(name), draw.parameters
-        kernels.fill(padded[1:].data_ptr(), *what, seed, 0, box, 0, 2**62, operand)
+        _cpu.use_kernels(kernels)
+        _cpu.Fill(*what, 0, box, [(0, 2**62, 0)]).run(padded[1:].data_ptr(), operand, seed, 0)
         assert_same(padded[1:-1], want)
         assert padded[0] == padded[-1] == 1
 
 
-@pytest.mark.parametrize("name", ["uniform", "normal", "trunc_normal", "bernoulli"])
+@pytest.mark.parametrize("name", ["uniform", "normal", "trunc_normal"])
 def test_words_across_their_whole_range(name):
     """Every 61st m, with the ends and the quarters, as the first and as the second of a pair."""
     edges = (torch.arange(9)[:, None] * 2**20 + torch.arange(-3, 3)).flatten() % 2**23
@@ -268,15 +276,38 @@ def test_a_tensor_may_hold_its_own_seeds():
     assert_same(ao.stateless_randint_(x, seeds, 0, 1000), want)
 
 
-def test_a_draw_must_match_its_distribution(kernels):
-    out = torch.zeros(1)
-    for index, reals, message in (len(_cpu.DISTRIBUTIONS), [1.0], "no distribution"), (EXPONENTIAL, [], "takes 1"):
-        with pytest.raises(ValueError, match=message):
-            kernels.fill(out.data_ptr(), 0, index, reals, 0, 0, (0, [1], [1]), 0, 1, 0)
-    for name, dtype, reals in ("exponential", 6, [1.0]), ("randint", 0, [1.0] * 5), ("dropout", 0, [0.5, 2.0]):
-        with pytest.raises(ValueError, match="does not take this dtype or this operand"):
-            kernels.fill(out.data_ptr(), dtype, _cpu.DISTRIBUTIONS.index(name), reals, 0, 0, (0, [1], [1]), 0, 1, 0)
+@pytest.mark.parametrize(
+    ("name", "dtype", "reals", "lanes", "message"),
+    [
+        (None, 0, [1.0], 0, "no distribution"),
+        ("exponential", 0, [], 0, "takes 1"),
+        ("exponential", 6, [1.0], 0, "this dtype"),
+        ("randint", 0, [1.0] * 5, 0, "this dtype"),
+        ("dropout", 0, [0.5, 2.0], 0, "this operand"),
+        ("normal", 0, [0.0, 1.0], 1024, "this word order"),
+        ("exponential", 0, [1.0], 100, "this word order"),
+    ],
+)
+def test_a_draw_must_match_its_distribution(name, dtype, reals, lanes, message):
+    out, index = torch.zeros(1), [*_cpu.DISTRIBUTIONS, None].index(name)
+    with pytest.raises(ValueError, match=message):
+        _cpu.Fill(dtype, index, reals, lanes, (0, [1], [1]), [(0, 1, 0)]).run(out.data_ptr(), 0, 0, 0)
     assert out == 0
+
+
+@pytest.mark.parametrize("lanes", [1024, 3072, 108 * 2048])
+@pytest.mark.parametrize("route", [NATIVE_CPU, PLAIN_TORCH], ids=lambda route: route.name)
+def test_a_grid_may_have_any_lanes(kernels, route, lanes):
+    torch.set_num_threads(2)
+    count = max(5 * lanes + 77, 70_000) if route is NATIVE_CPU else min(5 * lanes + 77, 9000)
+    row, lane = divmod(np.arange(count), lanes)
+    words = np.choose(row % 4, oracle.philox((2 + row // 4, 0, lane, 0), 7))
+    want = torch.from_numpy(-oracle.rounded_log(oracle.uniform(words)))
+    draw, key = NOISE._replace(order=WordOrder(lanes)), Key.of_ints("test", 7, 8)
+    for shard, part in ((None, want), (Shard(Box(5, (4, 9), (1100, 1)), count), want[5:4405].view(4, -1)[:, :9])):
+        got = torch.empty(part.shape)
+        route.fill(got, draw, key, shard)
+        assert_same(got, part)
 
 
 @pytest.fixture
@@ -337,8 +368,10 @@ kernels, count = _cpu.current_kernels(), 3 * 2**18
 {choose_threads}
 by_workers = 0 if _torch.c_function("__kmpc_fork_call") else count * 2 // 3  # LLVM's OpenMP resets their mode
 assert flushed(count) == by_workers
-with _cpu.StandardFloats():
-    assert flushed(count) == 0
+for elements in (0, count):  # on this thread alone, and on all
+    with _cpu.StandardFloats(elements):
+        assert flushed(count) == 0
+    assert torch.get_num_threads() == 3
 got = fill(kernels, (0, [count], [1]), 5, 1e38)
 assert got.numpy().tobytes() == oracle.noise([count], 5, lambd=1e38).numpy().tobytes()
 assert flushed(count) == by_workers
@@ -368,13 +401,16 @@ def test_results_do_not_depend_on_the_threads(way):
         ]
 
     want = results()
-    openmp = [_torch.c_function(name) for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")]
+    openmp = [
+        _torch.c_function(name)
+        for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads", "omp_set_num_threads")
+    ]
     torch.set_num_threads(3)
     try:
         if way != "torch's interface":
             _cpu.set_parallel_for(0)
         if way == "one thread":
-            _cpu.set_openmp(0, 0, 0, torch.get_num_threads)
+            _cpu.set_openmp(0, 0, 0, 0, torch.get_num_threads)
         assert all(map(torch.equal, results(), want))
     finally:
         _cpu.set_parallel_for(_torch.c_function("torch_parallel_for"))

@@ -70,7 +70,9 @@ def test_the_ends_of_float32(backend):
     )
 
 
-@pytest.mark.parametrize(("settings", "as_on_a_device"), [*((each, False) for each in SETTINGS[:4]), (SETTINGS[1], True)])
+@pytest.mark.parametrize(
+    ("settings", "as_on_a_device"), [*((each, False) for each in SETTINGS[:4]), (SETTINGS[1], True)]
+)
 def test_derivatives_are_those_of_the_masked_softmax(settings, as_on_a_device, monkeypatch):
     for module in (division, logprobs_module) if as_on_a_device else ():
         monkeypatch.setattr(module, "divides_exactly", lambda tensor: False)

@@ -182,3 +182,18 @@ def test_all_of_them_in_one_graph(how):
     arguments = torch.rand(5, 6), state(2)
     for got, want in zip(module(*arguments), Everything()(*arguments), strict=True):
         assert_same(got, want)
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_an_exported_block_gives_a_single_row_its_own_numbers(decomposed):
+    class Blocks(torch.nn.Module):
+        def forward(self, x, seeds):
+            block = {"whole": (2**24, 128), "start": (8, 64)}
+            noise = [ao.stateless_normal(x.shape, seeds, **block), ao.stateless_exponential(x.shape, seeds, **block)]
+            return ao.stateless_dropout(x, seeds, 0.5, **block), *noise
+
+    x, seeds, batch = torch.ones(4, 64), torch.arange(4), {0: torch.export.Dim.DYNAMIC}
+    program = torch.export.export(Blocks(), (x, seeds), dynamic_shapes=(batch, batch))
+    graph = (program.run_decompositions() if decomposed else program).module()
+    for alone, in_batch in zip(graph(x[:1], seeds[2:3]), Blocks()(x, seeds), strict=True):
+        assert_same(alone[0], in_batch[2])

@@ -1,4 +1,4 @@
-"""The shortcuts in C++ accept, refuse and record exactly what Python does."""
+"""The shortcuts and the plans accept, refuse and record exactly what the way through the dispatcher does."""
 
 import contextlib
 import math
@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import state
+from helpers import state, without_shortcuts
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
@@ -15,8 +15,6 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_ascend_ops as ao
-from torch_ascend_ops import _cpu
-from torch_ascend_ops.routes import shortcuts
 from torch_ascend_ops.routes.cpu import NativeCpu
 from torch_ascend_ops.routes.plain import PlainTorch
 
@@ -100,17 +98,8 @@ def outcome(function, makers, mode):
     return type(result), result.dtype, values, version, result.requires_grad, result is arguments[0]
 
 
-@contextlib.contextmanager
-def in_python():
-    _cpu.enable_shortcuts(None)
-    try:
-        yield
-    finally:
-        _cpu.enable_shortcuts(shortcuts.MEANS)
-
-
 def assert_agree(function, makers, mode):
-    with in_python():
+    with without_shortcuts():
         slow = outcome(function, makers, mode)
     assert outcome(function, makers, mode) == slow
 
@@ -146,13 +135,19 @@ def test_the_fill(makers, mode):
 
 REALS = usually(plain(0.0, 0.3, 1, 1.0), plain(-0.0, -1, 2**70, 10**400, 1e39, 7e4, math.nan, math.inf, *ODD))
 INTS = usually(plain(0, 1, 100), plain(1.0, -1, 256, 2**63, -(2**63), *ODD))
-SEEDS = usually(plain(0, -1, 2**64 - 1), tensors(lambda: state(-5)), plain([1, 2], *ODD))
+SEEDS = usually(
+    plain(0, -1, 2**64 - 1),
+    tensors(lambda: state(-5)),
+    tensors(lambda: torch.arange(2)),
+    plain([1, 2], [1], [1, 2**64], (1, np.int64(2)), *ODD),
+)
 DRAWS = {
     "uniform_": (tensors(ramp), SEEDS, REALS, REALS),
     "normal_": (tensors(ramp), SEEDS, REALS, REALS),
     "normal": (plain([2, 3], [], [0], [-1]), SEEDS, REALS, REALS),
     "trunc_normal_": (tensors(ramp), SEEDS, REALS, REALS, REALS),
     "bernoulli_": (tensors(ramp), SEEDS, REALS),
+    "bernoulli": (plain([2, 6], [6]), SEEDS, tensors(lambda: ramp() / 12)),
     "randint_": (tensors(lambda: ramp().long()), SEEDS, INTS, INTS),
     "dropout": (tensors(ramp), SEEDS, REALS, plain(True, True, False, 1)),
 }
@@ -202,7 +197,7 @@ def test_the_derivatives_of_dropout():
         (batched,) = torch.autograd.grad(y, x, torch.stack([x, -x]), retain_graph=True, is_grads_batched=True)
         return [each.tolist() for each in (y, first, batched, *torch.autograd.grad(first.sum(), x))]
 
-    with in_python():
+    with without_shortcuts():
         slow = derivatives()
     assert derivatives() == slow
 
@@ -221,7 +216,7 @@ SEED, OFFSET = state(1), state(0)
 @pytest.mark.parametrize("name", CALLS)
 def test_an_ordinary_call_takes_the_shortcut_unless_the_backend_is_torch(name, monkeypatch):
     for route in (NativeCpu, PlainTorch):
-        for method in ("fill_dense", "probs_tickets", "logits_tickets"):
+        for method in ("fill", "probs_tickets", "logits_tickets"):
             monkeypatch.setattr(route, method, None)
     CALLS[name](ramp())
     with torch.inference_mode():
@@ -274,6 +269,6 @@ def test_whatever_is_watching_sees_the_same(name, watcher):
     def ours(seen):
         return [each for each in seen if "ascend" in each or "tensor(" in each]
 
-    with in_python():
+    with without_shortcuts():
         slow = ours(WATCHERS[watcher](CALLS[name]))
     assert slow and ours(WATCHERS[watcher](CALLS[name])) == slow

@@ -55,10 +55,17 @@ def as_ints(op: str, name: str, values: Any) -> list[int]:
     return [as_int(op, name, value) for value in (values if is_many(values) else [values])]
 
 
+def has_tangent(tensor: Tensor) -> bool:
+    """Whether forward-mode autograd follows it."""
+    return _torch.may_be_in_forward_ad() and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
 def as_float(op: str, name: str, value: Any) -> float:
     if type(value) is float:
         return value
-    if not isinstance(value, (bool, str, bytes)) and not (isinstance(value, Tensor) and value.requires_grad):
+    if not isinstance(value, (bool, str, bytes)) and not (
+        isinstance(value, Tensor) and (value.requires_grad or has_tangent(value))
+    ):
         try:
             return float(value)
         except (TypeError, ValueError, OverflowError):

@@ -68,8 +68,12 @@ class Settings(NamedTuple):
     min_p: float | Tensor = 0.0
 
     @classmethod
-    def of(cls, numbers: Sequence[float], tensors: Sequence[Tensor | None]) -> "Settings":
-        """From an op's arguments, where a number counts only without a tensor."""
+    def of(cls, op: str, numbers: Sequence[float], tensors: Sequence[Tensor | None]) -> "Settings":
+        """From an op's arguments, where a number counts only without a tensor. Those beyond them are neutral."""
+        if len(numbers) != len(tensors) or len(numbers) > len(SETTINGS):
+            known = ", ".join(setting.name for setting in SETTINGS)
+            problem = f"the graph gives {len(numbers)} numbers and {len(tensors)} tensors as settings"
+            raise InvalidArgumentError(op, f"{problem}, and this version knows only {known}; upgrade torch_ascend_ops")
         values: Iterable[Any] = (
             tensor if tensor is not None else number if setting.dtype.is_floating_point else int(min(number, 2**62))
             for setting, number, tensor in zip(SETTINGS, numbers, tensors)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..core import _torch
+from ..core.arguments import has_tangent
 from ..core.chips import Chip, target_chip
 from ..core.formats import check_format
 from ..core.library import DispatchKeys, is_eager
@@ -102,8 +102,11 @@ def write_out(
     return (out.resize_(shape) if resizes else out).copy_(result)
 
 
+def has_derivative(tensor: Tensor) -> bool:
+    """In either mode of autograd."""
+    return needs_grad([tensor]) or has_tangent(tensor)
+
+
 def check_no_derivatives(op: str, tensors: Sequence[Tensor]) -> None:
-    unpack = torch.autograd.forward_ad.unpack_dual
-    has_tangent = _torch.may_be_in_forward_ad() and any(unpack(tensor).tangent is not None for tensor in tensors)
-    if needs_grad(tensors) or has_tangent:
+    if any(map(has_derivative, tensors)):
         raise InvalidArgumentError(op, "out= has no derivatives, but an argument requires grad; leave out= off")

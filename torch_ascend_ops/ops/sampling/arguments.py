@@ -25,7 +25,7 @@ from ...core.transfers import CPU, refuse_capture
 from ...definition.sampler_settings import SETTINGS, SamplerSetting, Settings
 from ...definition.stream import DTYPES, offset_increment
 from ...errors import InvalidArgumentError
-from ..contract import check_memory, check_operand
+from ..contract import check_memory, check_operand, has_derivative
 
 Ints = SupportsIndex | Iterable[SupportsIndex | None] | Tensor
 Floats = SupportsFloat | Iterable[SupportsFloat | None] | Tensor
@@ -139,36 +139,71 @@ def _as_tensor(op: str, name: str, value: Any, convert: Callable[[Any], Tensor])
     return torch.stack(parts)
 
 
-def _flat(op: str, name: str, value: Any, matrix: Tensor, convert: Callable[[Any], Tensor]) -> Any:
-    """Missing dims are the last ones, so that [batch] means one value for each request."""
-    value, leading = as_traced(value), matrix.shape[:-1] or (1,)
+def _with_leading_dims(op: str, name: str, value: Any, matrix: Tensor, convert: Callable[[Any], Tensor]) -> Any:
+    """One number as it is, or a tensor that broadcasts to the leading dims of `matrix`.
+
+    Missing dims are the last ones, so that [batch] means one value for each request.
+    """
+    value = as_traced(value)
     if not is_many(value):
         return value
+    leading = matrix.shape[:-1] or (1,)
     values = _as_tensor(op, name, value, convert)
     shape = [*values.shape, *[1] * (len(leading) - values.dim())]
     fits = len(shape) == len(leading) and all(size in (1, wanted) for size, wanted in zip(shape, leading))
     if name == "positions" and values.dim() < len(leading):
-        allowed = "one number, or have every leading dim, as positions[None] and positions[:, None] do"
+        allowed = "one number, or have every leading dim, as positions[None] does"
     elif not fits or (name == "seeds" and shape[0] != leading[0]):
         allowed = "one value for each index of dim 0, or for each row"
     else:
-        return values.reshape(shape).expand(leading).flatten()
+        return values.reshape(shape)
     raise InvalidArgumentError(
         op, f"for rows of shape {list(matrix.shape)}, {name} must be {allowed}; got shape {list(values.shape)}"
     )
 
 
-def flat_keys(op: str, matrix: Tensor, seeds: Any, positions: Any) -> tuple[Any, Any]:
+def _one_for_each_row(value: Any, matrix: Tensor) -> Any:
+    return value.expand(matrix.shape[:-1] or (1,)).flatten() if is_many(value) else value
+
+
+def _check_rows_have_their_own_noise(op: str, matrix: Tensor, seeds: Tensor, positions: Any) -> None:
+    """Along a dim on which both are broadcast, every row would get the same noise."""
+    for dim in range(1, matrix.dim() - 1):
+        positions_vary = is_many(positions) and positions.shape[dim] != 1
+        if matrix.shape[dim] > 1 and seeds.shape[dim] == 1 and not positions_vary:
+            got = f"shape {list(positions.shape)}" if is_many(positions) else "one number"
+            raise InvalidArgumentError(
+                op,
+                f"for rows of shape {list(matrix.shape)}, seeds or positions must vary along dim {dim}, or its rows "
+                f"would share their noise; got seeds of shape {list(seeds.shape)} and positions of {got}. Give each "
+                "row a position, as torch.arange(T)[None] does, or a seed, as fold_in(seeds[:, None], torch.arange(T))",
+            )
+
+
+def flat_keys(op: str, matrix: Tensor, seeds: Any, positions: Any, needs_noise: bool = True) -> tuple[Any, Any]:
     seeds = seeds if is_many(as_traced(seeds)) else as_seeds(op, seeds)
-    return (
-        _flat(op, "seeds", seeds, matrix, lambda items: as_seeds(op, items)),
-        _flat(op, "positions", positions, matrix, lambda items: as_positions(op, items, matrix)),
-    )
+    seeds = _with_leading_dims(op, "seeds", seeds, matrix, lambda items: as_seeds(op, items))
+    positions = _with_leading_dims(op, "positions", positions, matrix, lambda items: as_positions(op, items, matrix))
+    if needs_noise:
+        _check_rows_have_their_own_noise(op, matrix, seeds, positions)
+    return _one_for_each_row(seeds, matrix), _one_for_each_row(positions, matrix)
+
+
+def refuse_gradients(op: str, *values: Any) -> None:
+    """For a function that is differentiable in its logits, but not in its settings."""
+    for setting, value in zip(SETTINGS, values):
+        if isinstance(value, Tensor) and has_derivative(value):
+            advice = "divide the logits by it instead" if setting.name == "temperature" else "detach it"
+            problem = f"{setting.name} must need no gradient, as it would get none; got {shown(value)} that needs one"
+            raise InvalidArgumentError(op, f"{problem}: {advice}")
 
 
 def flat_settings(op: str, matrix: Tensor, *values: Any) -> list[Any]:
     def flat(setting: SamplerSetting, value: Any) -> Any:
-        return _flat(op, setting.name, value, matrix, lambda items: as_setting(op, setting, items, matrix))
+        values = _with_leading_dims(
+            op, setting.name, value, matrix, lambda items: as_setting(op, setting, items, matrix)
+        )
+        return _one_for_each_row(values, matrix)
 
     return [flat(setting, value) for setting, value in zip(SETTINGS, values)]
 

@@ -33,6 +33,7 @@ def _noise_like(like: Tensor, *arguments: Any) -> Tensor:
 def _fine_noise(like: Tensor, *arguments: Any) -> Tensor:
     key, placement = Key(OP, *arguments[:4]), Placement(*arguments[4:])
     key.check(like.device, placement.whole if placement.ranks else like.shape)
+    key.check_storage()
     key, first_dim = key.read_host_values(like.device), int(key.is_per_row)
     (block,) = placement.blocks(OP, like, first_dim)
     if like.numel() == 0:

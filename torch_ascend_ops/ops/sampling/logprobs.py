@@ -31,6 +31,7 @@ from .arguments import (
     flat_rows,
     flat_settings,
     flat_tokens,
+    refuse_gradients,
     see_settings,
 )
 from .quotients import divide_rows
@@ -57,7 +58,7 @@ def _results_like(logits: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
 )
 def _kept_tokens(logits: Tensor, op: str, tokens: Tensor | None, *fields: Any) -> tuple[Tensor, ...]:
     """The mask; and for each row its total weight, NaN if it is bad, its largest logit and what to divide by."""
-    settings = Settings.of(*fields)
+    settings = Settings.of(op, *fields)
     _check(op, logits, tokens, settings)
     check_memory(op, "logits", logits)
     see_settings(op, settings)
@@ -127,7 +128,7 @@ def _filter_logits(keys: DispatchKeys, logits: Tensor, numbers: list[float], ten
     tensors = list(map(sharding.whole_of, tensors))
     if sharding.is_dtensor(logits):
         return sharding.on_gathered(_filter_logits, logits, numbers, tensors)
-    settings = Settings.of(numbers, tensors)
+    settings = Settings.of(FILTER_OP, numbers, tensors)
     _check(FILTER_OP, logits, None, settings)
     device, kept = logits.device, _kept_tokens(keys, logits.detach(), FILTER_OP, None, numbers, tensors)
     logits, mask, *per_row = _placed(FILTER_OP, logits, *kept)
@@ -146,7 +147,7 @@ def _token_logprobs(
     tokens, tensors = sharding.whole_of(tokens), list(map(sharding.whole_of, tensors))
     if sharding.is_dtensor(logits):
         return sharding.on_gathered(_token_logprobs, logits, tokens, numbers, tensors)
-    settings = Settings.of(numbers, tensors)
+    settings = Settings.of(LOGPROBS_OP, numbers, tensors)
     _check(LOGPROBS_OP, logits, tokens, settings)
     device, kept = logits.device, _kept_tokens(keys, logits.detach(), LOGPROBS_OP, tokens, numbers, tensors)
     logits, tokens, mask, total, largest, temperature = _placed(LOGPROBS_OP, logits, tokens, *kept)
@@ -191,5 +192,6 @@ def token_logprobs(
 
 
 def _as_rows(op: str, logits: Tensor, *settings: Any) -> tuple[Tensor, tuple[list[float], list[Tensor | None]]]:
+    refuse_gradients(op, *settings)
     flat = flat_rows(op, "logits", logits)
     return flat, as_settings(op, flat, *(settings if logits.dim() == 2 else flat_settings(op, logits, *settings)))

@@ -128,7 +128,7 @@ def _check_logits(logits: Tensor, seeds: Tensor, positions: Tensor, settings: Se
 
 @kernel(f"_logits_tokens({_LOGITS_SCHEMA}) -> Tensor", one_a_row)
 def logits_tokens(logits: Tensor, seeds: Tensor, positions: Tensor, *fields: Any) -> Tensor:
-    settings = Settings.of(*fields)
+    settings = Settings.of(LOGITS_OP, *fields)
     _check_logits(logits, seeds, positions, settings)
     check_memory(LOGITS_OP, "logits", logits)
     keys = seen_keys(LOGITS_OP, seeds, positions, logits.shape[1])
@@ -152,7 +152,7 @@ def sample_logits(
     numbers: list[float],
     tensors: list[Tensor | None],
 ) -> Tensor:
-    _check_logits(logits, seeds, positions, Settings.of(numbers, tensors))
+    _check_logits(logits, seeds, positions, Settings.of(LOGITS_OP, numbers, tensors))
     rest = sharding.whole_of(seeds), sharding.whole_of(positions), numbers, list(map(sharding.whole_of, tensors))
     if sharding.is_dtensor(logits):
         return sharding.on_gathered(logits_tokens.op, logits.detach(), *rest)
@@ -177,7 +177,8 @@ def sample_from_logits(
         return tokens
     check_tensor(LOGITS_OP, "logits", logits)
     if logits.dim() != 2:
-        flat = flat_rows(LOGITS_OP, "logits", logits), *flat_keys(LOGITS_OP, logits, seeds, positions)
+        is_greedy = isinstance(temperature, (int, float)) and temperature == 0
+        flat = flat_rows(LOGITS_OP, "logits", logits), *flat_keys(LOGITS_OP, logits, seeds, positions, not is_greedy)
         return sample_from_logits(*flat, *flat_settings(LOGITS_OP, logits, *settings)).view(logits.shape[:-1])
     keys = as_seeds(LOGITS_OP, seeds), as_positions(LOGITS_OP, positions, logits)
     return sample_logits(logits, *keys, *as_settings(LOGITS_OP, logits, *settings))
