@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 import torch
-from helpers import KERNELS, ROOT, without_shortcuts
+from helpers import KERNELS, without_shortcuts
 from hypothesis import HealthCheck, settings
 
 import torch_ascend_ops as ao
@@ -25,10 +25,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-DRAWS_AND_SAMPLERS = {
-    f"test_{name}"
-    for name in ["distributions", "draws", "dropout", "exponential", "fold_in", "logprobs", "rare_events", "rows_and_blocks", "sampling", "writes"]
-}
+DRAWS_AND_SAMPLERS = (
+    "test_(distributions|draws|dropout|exponential|fold_in|logprobs|rare_events|rows_and_blocks|sampling|writes)"
+)
 
 # These run in processes of their own, which test_npu.py starts.
 collect_ignore = [] if "STANDIN_SOC" in os.environ else ["on_standin"]
@@ -62,7 +61,7 @@ def _shortcuts(request):
 
 def pytest_generate_tests(metafunc):
     """The tests of draws and samplers also run without shortcuts and plans, as a watched or traced call does."""
-    is_of_draws = metafunc.definition.path.parent == ROOT / "tests" and metafunc.module.__name__ in DRAWS_AND_SAMPLERS
+    is_of_draws = re.fullmatch(DRAWS_AND_SAMPLERS, metafunc.module.__name__)
     is_compiled = re.search("compil|export", metafunc.function.__name__)
     if is_of_draws and not is_compiled and not {"backend", "kernels"} & set(metafunc.fixturenames):
         metafunc.fixturenames.append("_shortcuts")

@@ -8,6 +8,7 @@
 #include "quick_logarithm.h"
 #include "rounds.h"
 #include "line.h"
+#include "line_tiles.h"
 #include "exact.h"
 #include "truncated_normal.h"
 #include "float64.h"

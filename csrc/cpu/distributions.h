@@ -155,6 +155,33 @@ constexpr Distribution distribution(const char* name) {
           transform_with<Values>};
 }
 
+// Bernoulli, whose operand is a float32 probability for each element. It is `is_below` of definition/fractions.py.
+inline void fill_bernoulli_of_tensor(const FillJob& job) {
+  constexpr double kOnlyTheFirstCell[kDigits] = {0x1p-23, 0, 0};
+  const Bernoulli of_verdicts(kOnlyTheFirstCell);
+  const Transform write(of_verdicts, job.draw.dtype);  // a 1 for the word 0, and a 0 for the word 1
+  for_each_tile(job, [&](const LineTile& tile, const Philox* digits) {
+    const float* p = static_cast<const float*>(job.draw.operand) + tile.local;
+    alignas(64) uint32_t words[kTileLanes];
+    alignas(64) float gaps[kTileLanes];
+    std::copy_n(p, tile.count, gaps);
+    // Subtracts one digit, and tells whether that left any sign open.
+    const auto subtract = [&](int place, float scale) {
+      digits[place].line(tile.first_block(), tile.blocks(), words);
+      const uint32_t* ours = words + tile.skipped();
+      int open = 0;
+      for (int64_t i = 0; i < tile.count; ++i) {
+        gaps[i] = gaps[i] * scale - int32_t(ours[i] & kDigitMask) * 0x1p-23f;
+        open |= std::abs(gaps[i]) < 0x1p-23f;
+      }
+      return open;
+    };
+    if (subtract(0, 1) && subtract(1, 0x1p23f)) subtract(2, 0x1p23f);
+    for (int64_t i = 0; i < tile.count; ++i) words[i] = !(gaps[i] > 0);
+    write(words, tile.count, static_cast<char*>(job.out) + tile.local * item_size(job.draw.dtype));
+  });
+}
+
 constexpr Distribution kDistributions[] = {
     distribution<Exponential>("exponential"),
     distribution<Uniform>("uniform"),
@@ -163,6 +190,7 @@ constexpr Distribution kDistributions[] = {
     distribution<Bernoulli>("bernoulli"),
     distribution<Dropout>("dropout"),
     distribution<Randint>("randint"),
+    {"bernoulli_of_tensor", 0, distribution<Bernoulli>("").dtypes, true, false, fill_bernoulli_of_tensor, nullptr},
     distribution_in_float64<Uniform64>("uniform in float64"),
     distribution_in_float64<Normal64>("normal in float64"),
 };

@@ -89,38 +89,22 @@ struct Normal64 {
   double mean, deviation;
 };
 
-// The 53-bit fractions of whole blocks, at most a tile of them, which lie in one epoch.
-inline void draw_fractions(const Philox (&digits)[kDigits], uint32_t first_block, int64_t blocks, double* fractions) {
-  alignas(64) uint32_t words[kDigits][kTileLanes];
-  for (int place = 0; place < kDigits; ++place) digits[place].line(first_block, blocks, words[place]);
-  for (int64_t i = 0; i < 4 * blocks; ++i) {
-    const int32_t first = words[0][i] & kDigitMask;
-    const int32_t later = (words[1][i] & kDigitMask) << 7 | (words[2][i] & kDigitMask) >> 16;
-    fractions[i] = first * 0x1p-23 + later * 0x1p-53;
-  }
-}
-
 template <class Values>
 void fill_float64(const FillJob& job) {
   const Values values(job.draw.reals.data());
-  const int64_t run_length = job.box.run_length();
-  for (int64_t local = job.begin; local < job.end;) {
-    const Philox::Line line{uint32_t(job.box.global_index(local) >> 34)};
-    const Philox digits[] = {
-        {job.seed ^ kDigitSeeds[0], line}, {job.seed ^ kDigitSeeds[1], line}, {job.seed ^ kDigitSeeds[2], line}};
-    const int64_t epoch_end = (int64_t{line.epoch} + 1) << 34;
-    for (int64_t index; local < job.end && (index = job.box.global_index(local)) < epoch_end;) {
-      const int64_t skipped = index % 4;
-      const int64_t count =
-          std::min({job.end - local, run_length - local % run_length, epoch_end - index, kTileLanes - skipped});
-      const int64_t blocks = (skipped + count + 3) / 4;
-      alignas(64) double tile[kTileLanes];
-      draw_fractions(digits, index / 4, blocks, tile);
-      values.transform(tile, 4 * blocks);
-      std::copy_n(tile + skipped, count, static_cast<double*>(job.out) + local);
-      local += count;
+  for_each_tile(job, [&](const LineTile& tile, const Philox* digits) {
+    alignas(64) uint32_t words[kDigits][kTileLanes];
+    alignas(64) double fractions[kTileLanes];
+    for (int place = 0; place < kDigits; ++place) digits[place].line(tile.first_block(), tile.blocks(), words[place]);
+    const int64_t count = 4 * tile.blocks();
+    for (int64_t i = 0; i < count; ++i) {
+      const int32_t first = words[0][i] & kDigitMask;
+      const int32_t later = (words[1][i] & kDigitMask) << 7 | (words[2][i] & kDigitMask) >> 16;
+      fractions[i] = first * 0x1p-23 + later * 0x1p-53;
     }
-  }
+    values.transform(fractions, count);
+    std::copy_n(fractions + tile.skipped(), tile.count, static_cast<double*>(job.out) + tile.local);
+  });
 }
 
 template <class Values>

@@ -47,8 +47,9 @@ struct Draw {
   int distribution;  // an index into `Kernels::distributions`
   DType dtype;
   std::array<double, kMaxReals> reals;  // `Draw.parameters` of definition/distributions.py
-  const void* operand = nullptr;        // laid out as the result is, and of its dtype
-  int64_t lanes = 0;                    // of the word order's grid, a multiple of kLaneStep; 0 for the line
+  const void* operand = nullptr;        // laid out as the result is
+  int64_t operand_item_size = 0;
+  int64_t lanes = 0;  // of the word order's grid, a multiple of kLaneStep; 0 for the line
 };
 
 // Some of the elements of one piece of a tensor.
@@ -138,7 +139,7 @@ struct Distribution {
   bool takes_operand;
   bool fits_a_grid;  // and else it needs the line, where an element's neighbours share its block
   void (*fill)(const FillJob& job);
-  // Philox words to values: the second half of `fill`, apart so that it can be tested on every input. Not in float64.
+  // Philox words to values: the second half of `fill`, apart so that it can be tested on every input. It may be null.
   void (*transform)(const uint32_t* words, int64_t count, const Draw& draw, void* out);
 
   bool gives(DType dtype) const { return dtypes & bit_of(dtype); }

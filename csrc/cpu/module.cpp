@@ -82,6 +82,8 @@ class Fill {
       throw std::invalid_argument(std::string(this->distribution().name) + " does not take this word order");
     }
     draw_.lanes = lanes;
+    // Probabilities are float32, and dropout's input has the result's dtype.
+    draw_.operand_item_size = this->distribution().gives(DType::kInt8) ? sizeof(float) : item_size(draw_.dtype);
   }
 
   void run(uintptr_t out, uintptr_t operand, int64_t seed, uint64_t offset) const {

@@ -102,7 +102,8 @@ void run_fill_rows(const Kernels& kernels, void* out, const Draw& draw, const in
     FillJob job{out, draw, 0, offset / 4, box, piece_begin, begin, end, 0, draw.lanes};
     for (int64_t r = first; r < last; ++r) {
       job.out = static_cast<char*>(out) + r * row_bytes;
-      if (draw.operand) job.draw.operand = static_cast<const char*>(draw.operand) + r * row_bytes;
+      if (draw.operand)
+        job.draw.operand = static_cast<const char*>(draw.operand) + r * box.count() * draw.operand_item_size;
       job.seed = seeds[r];
       fill(job);
     }

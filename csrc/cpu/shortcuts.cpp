@@ -52,7 +52,7 @@ bool fill_with(py::handle x, Draw& draw, std::optional<int64_t> seed, std::optio
 
 std::optional<Draw> exponential_of(py::handle lambd) {
   const double rate = lambd ? real_of(lambd).value_or(0) : 1;
-  return rate > 0x1p-150 ? std::optional(Draw{kExponential, {}, {rate}, nullptr, kLanes}) : std::nullopt;
+  return rate > 0x1p-150 ? std::optional(Draw{kExponential, {}, {rate}, nullptr, 0, kLanes}) : std::nullopt;
 }
 
 // A public function's seed or offset is an int, here `number`, or a tensor.

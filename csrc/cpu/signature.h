@@ -24,7 +24,20 @@ class Signature {
   }
 
  private:
-  enum Tag : char { kNone, kTrue, kFalse, kSigned, kUnsigned, kIndex, kReal, kText, kName, kSequence, kTensor };
+  enum Tag : char {
+    kNone,
+    kTrue,
+    kFalse,
+    kSigned,
+    kUnsigned,
+    kIndex,
+    kReal,
+    kText,
+    kDType,
+    kDevice,
+    kSequence,
+    kTensor
+  };
   static constexpr int kDeepest = 3;  // sequences within sequences
 
   void add_bytes(const void* first, size_t count) {
@@ -89,7 +102,8 @@ class Signature {
     if (PyBool_Check(value.ptr())) return add(value.ptr() == Py_True ? kTrue : kFalse);
     if (PyFloat_Check(value.ptr())) return add(kReal, PyFloat_AS_DOUBLE(value.ptr()));
     if (PyUnicode_CheckExact(value.ptr())) return add_text(kText, value);
-    if (torch_.is_named(value)) return add_text(kName, py::str(value));
+    if (torch_.is_dtype(value)) return add(kDType, value.ptr());  // each is one object, which is never freed
+    if (torch_.is_device(value)) return add_text(kDevice, py::str(value));
     if (!is_sequence(value)) return !torch_.is_any_tensor(value) && add_integer(value, true);
     add(kSequence, PySequence_Fast_GET_SIZE(value.ptr()));
     // An item's `__index__` could change the list, so its size is read anew.

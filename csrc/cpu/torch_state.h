@@ -128,7 +128,8 @@ class Torch {
                                 {"is_inference", &is_inference_},
                                 {"is_inference_mode_enabled", &is_inference_mode_enabled_},
                                 {"increment_versions", &increment_versions_},
-                                {"named_types", &named_types_},
+                                {"dtype_type", &dtype_type_},
+                                {"device_type", &device_type_},
                                 {"new_tokens", &new_tokens}}) {
       *member = means[name];
     }
@@ -164,8 +165,8 @@ class Torch {
     return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(PyTuple_GET_ITEM(tensor_types_.ptr(), 0)));
   }
 
-  // Whether its `str` says all about it, as a dtype's or a device's does.
-  bool is_named(py::handle value) const { return is_one_of(named_types_, value); }
+  bool is_dtype(py::handle value) const { return py::type::handle_of(value).is(dtype_type_); }
+  bool is_device(py::handle value) const { return py::type::handle_of(value).is(device_type_); }
 
   bool requires_grad(py::handle tensor) const { return requires_grad_.of(tensor).ptr() == Py_True; }
   bool needs_grad(py::handle tensor) const { return requires_grad(tensor) && holds(is_grad_enabled_); }
@@ -221,9 +222,9 @@ class Torch {
 
   Attribute dual_level_, fixed_backend_;
   Property requires_grad_;
-  py::object tensor_types_, named_types_, key_bits_, keys_of_tensor_, keys_of_thread_, has_torch_function_mode_,
-      is_profiling_, increment_versions_, native_, is_native_, is_grad_enabled_, is_inference_,
-      is_inference_mode_enabled_;
+  py::object tensor_types_, dtype_type_, device_type_, key_bits_, keys_of_tensor_, keys_of_thread_,
+      has_torch_function_mode_, is_profiling_, increment_versions_, native_, is_native_, is_grad_enabled_,
+      is_inference_, is_inference_mode_enabled_;
   uint64_t not_eager_;
   size_t impl_offset_;
   Getter<char*> get_data_;

@@ -40,7 +40,7 @@ int run(char** arguments) {
   const int64_t count = number(3), bytes = count * item_size(dtype);
   if (job == "transform" || job == "fill") {
     std::vector<char> out(bytes);
-    const Draw draw{0, dtype, {std::atof(arguments[4])}, nullptr, kLanes};
+    const Draw draw{0, dtype, {std::atof(arguments[4])}, nullptr, 0, kLanes};
     const Distribution& exponential = kernels.distributions[0];
     if (job == "fill") {
       exponential.fill({out.data(), draw, number(5), number(6) / 4, Box::whole(count), 0, 0, count, 0, kLanes});

@@ -86,12 +86,12 @@ def plan_may_meet(first: Tensor, second: Tensor) -> Callable[[Tensor, Tensor], b
     return lambda first, second: -second_bytes < second.data_ptr() - first.data_ptr() < first_bytes
 
 
-def plan_empty(shape: Sequence[int], dtype: torch.dtype, device: Any) -> Callable[..., Tensor]:
-    """A function that ignores its arguments, and makes a new tensor that is about to be filled."""
+def plan_empty(shape: Sequence[int], dtype: torch.dtype, device: Any) -> Callable[[], Tensor]:
+    """A function that makes a new tensor that is about to be filled."""
     # From this size on malloc maps each block anew, so advice about its pages ends with the tensor.
     has_own_mapping = math.prod(shape) * dtype.itemsize >= 32 * 2**20
 
-    def empty(*ignored: Any) -> Tensor:
+    def empty() -> Tensor:
         tensor = torch.empty(shape, dtype=dtype, device=device)
         if has_own_mapping and tensor.is_cpu:
             _cpu.ask_for_huge_pages(tensor.data_ptr(), tensor.nbytes)

@@ -27,16 +27,23 @@ class _Entry(NamedTuple):
     choice_state: Hashable  # under which the plan's route was chosen
 
 
+def _device_of_first(first: object, *others: object) -> torch.device:
+    return first.device if isinstance(first, Tensor) else CPU
+
+
 class Plans:
     """The plans of one function, by signature.
 
     `make(*variables, *constants)` runs every check and chooses the route. It returns the plan, or None if such calls
     must go through the dispatcher. Variables are tensors, 64-bit integers, lists of those integers, or None; only a
-    plan may depend on their values. The first says on which device the call runs.
+    plan may depend on their values. `find_device` takes the same arguments as `make`, and says where the call runs.
     """
 
-    def __init__(self, make: Callable[..., Plan | None]) -> None:
+    def __init__(
+        self, make: Callable[..., Plan | None], find_device: Callable[..., torch.device] = _device_of_first
+    ) -> None:
         self._make = make
+        self._find_device = find_device
         self._entries: dict[bytes, _Entry] = {}  # each step on a dict is atomic, so threads need no lock
 
     @hidden_from_dynamo
@@ -60,7 +67,7 @@ class Plans:
         return result
 
     def _remember(self, signature: bytes, variables: tuple[Any, ...], constants: tuple[Any, ...]) -> _Entry:
-        device = variables[0].device if isinstance(variables[0], Tensor) else CPU
+        device = self._find_device(*variables, *constants)
         state = choice_state(device)
         entry = _Entry(self._make(*variables, *constants), device, state)
         if len(self._entries) >= MOST_PLANS:

@@ -13,7 +13,7 @@ from ..core.box import Shard
 from ..core.key import Key, RowKeys
 from ..core.memory import check_storage
 from ..definition import fine_noise
-from ..definition.distributions import EXPONENTIAL, FLOAT64_FORMS, NOISE, Draw
+from ..definition.distributions import BERNOULLI_OF_TENSOR, EXPONENTIAL, FLOAT64_FORMS, NOISE, Draw
 from ..definition.sampler_settings import SETTINGS, Settings
 from ..definition.sampling import Kept
 from ..definition.stream import DTYPES, WordOrder, pieces
@@ -21,7 +21,7 @@ from ..errors import InvalidArgumentError
 from .base import BoundFill, Route
 from .jobs import Job
 from .plain import PlainTorch
-from .slabs import standard_floats
+from .slabs import SLAB, standard_floats
 
 DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 DTYPE_CODES |= {torch.bool: 3, torch.uint8: 3, torch.int8: 3, torch.int16: 4, torch.int32: 5, torch.int64: 6}
@@ -94,14 +94,24 @@ class NativeCpu(PlainTorch):
         return self
 
     def has_kernel_for(self, draw: Draw) -> bool:
+        if draw.distribution.name not in _cpu.DISTRIBUTIONS:
+            return False
         operand = draw.operand
-        is_readable = operand is None or (operand.dtype in DTYPES and operand.is_contiguous() and not operand.is_neg())
-        return draw.distribution.name in _cpu.DISTRIBUTIONS and is_readable
+        dtypes = [torch.float32] if draw.distribution is BERNOULLI_OF_TENSOR else DTYPES
+        return operand is None or (operand.dtype in dtypes and operand.is_contiguous() and not operand.is_neg())
 
     def bind_fill(self, out: Tensor, draw: Draw, shard: Shard | None) -> BoundFill:
-        if out.numel() and out.is_contiguous() and self.has_kernel_for(draw):
+        if out.numel() == 0 or not out.is_contiguous():
+            return super().bind_fill(out, draw, shard)
+        if self.has_kernel_for(draw):
             return _bind_kernel(draw.distribution.name, draw.parameters, draw.order, out.dtype, out.numel(), shard)
-        return super().bind_fill(out, draw, shard)
+        operand = draw.operand
+        if operand is None or operand.dtype == torch.float64 or out.dtype == torch.float64 or out.numel() > SLAB:
+            return super().bind_fill(out, draw, shard)
+        # A dense copy of a small operand costs less than making the draw with torch's ops.
+        fill = _bind_kernel(draw.distribution.name, draw.parameters, draw.order, out.dtype, out.numel(), shard)
+        dtype = torch.float32 if draw.distribution is BERNOULLI_OF_TENSOR else out.dtype
+        return lambda out, operand, key: fill(out, torch.empty_like(out, dtype=dtype).copy_(operand), key)  # type: ignore[arg-type]
 
     def fill_contiguous(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         fill = _bind_kernel(draw.distribution.name, draw.parameters, draw.order, out.dtype, out.numel(), shard)

@@ -52,7 +52,8 @@ MEANS: dict[str, Any] = {
     "is_inference": Tensor.is_inference,
     "is_inference_mode_enabled": torch.is_inference_mode_enabled,
     "increment_versions": _torch.increment_versions,
-    "named_types": (torch.dtype, torch.device),
+    "dtype_type": torch.dtype,
+    "device_type": torch.device,
     "new_tokens": functools.partial(torch.empty, dtype=torch.int64, device=CPU),
 } | {f"aoti_torch_get_{name}": _torch.c_function(f"aoti_torch_get_{name}") for name in _GETTERS}
 

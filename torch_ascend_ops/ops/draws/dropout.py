@@ -28,10 +28,9 @@ from .arguments import (
 )
 from .kernel import draw_kernel, run_fill
 from .plan import check_source, plan_fill
-from .results import Results
+from .results import new_result
 
 OP = "stateless_dropout"
-_FACTORS = Results(OP, [torch.float32])
 
 
 def _results_like(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
@@ -82,7 +81,7 @@ def _drop_local(x: Tensor, source: Source, placement: Placement) -> Tensor:
     if not (_torch.may_be_in_forward_ad() or _torch.may_be_transformed()):
         return dropped_with_seed.op(x, *source, *placement)[0]
     # A registered backward serves neither forward mode nor torch.func, so there the mask is a tensor.
-    factor = _FACTORS.empty(x.shape, torch.float32, x.device, source.seed_tensor)
+    factor = new_result(OP, [torch.float32], x.shape, torch.float32, x.device, source.seed_tensor)
     ones = torch.ones((), dtype=torch.float32, device=x.device).expand(x.shape)
     draw_kernel.op(factor, ones, *source, *placement)
     scaled = x.to(torch.promote_types(x.dtype, torch.float32)) * factor
@@ -122,12 +121,12 @@ def _plan(x: Tensor, seed: Seed, p: SupportsFloat, whole: Sizes | None, start: S
         return None
     source, placement = _convert(x, seed, p, whole, start)
     check_source(x, source, placement, "x")
-    new_result = plan_empty(x.shape, x.dtype, x.device)
-    fill = plan_fill(new_result(), x, source, placement, may_overlap=False)
+    empty = plan_empty(x.shape, x.dtype, x.device)
+    fill = plan_fill(empty(), x, source, placement, may_overlap=False)
     make_key = plan_key(OP, seed, 0, x.shape)
 
     def drop(x: Tensor, seed: Seed) -> Tensor:
-        out = new_result()
+        out = empty()
         fill(out, x, make_key(seed, 0))
         return out
 

@@ -13,9 +13,11 @@ from ...core.library import DispatchKeys, composite
 from ...definition.distributions import EXPONENTIAL
 from ...routes.shortcuts import in_front_of_exponential_op, try_exponential
 from ..contract import check_operand
+from ..plans import Plan, Plans
 from . import kernel
 from .arguments import Device, Seed, Sizes, Source, as_key, source_of
 from .family import Family
+from .results import new_result, plan_result
 
 _KEY_AND_RATE = "Tensor seed, Tensor offset_tensor, SymInt offset=0, float lambd=1.0"
 
@@ -50,6 +52,14 @@ def _in_place(
     return kernel.fill_checked(dispatch_keys, x, None, source_for_op(x, key, lambd))
 
 
+def _plan_result(seed: Tensor, offset: Tensor, size: list[int], dtype: torch.dtype | None, default_dtype: Any) -> Plan:
+    empty = plan_result(_FAMILY.new_op, EXPONENTIAL.dtypes, size, dtype, None, seed, offset)
+    return lambda seed, offset: empty()
+
+
+_NEW_RESULTS = Plans(_plan_result)
+
+
 @composite(f"{_FAMILY.new_op}(SymInt[] size, {_KEY_AND_RATE}, *, ScalarType? dtype=None) -> Tensor")
 def _new(
     dispatch_keys: DispatchKeys,
@@ -61,7 +71,9 @@ def _new(
     *,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    x = _FAMILY.results.empty(size, dtype, None, seed, offset_tensor)
+    x = _NEW_RESULTS.try_run((seed, offset_tensor), (size, dtype, torch.get_default_dtype()))
+    if x is None:
+        x = new_result(_FAMILY.new_op, EXPONENTIAL.dtypes, size, dtype, None, seed, offset_tensor)
     key = Key(_FAMILY.new_op, seed, 0, offset_tensor, offset)
     return kernel.fill_checked(dispatch_keys, x, None, source_for_op(x, key, lambd))
 

@@ -1,6 +1,6 @@
 """A family is a distribution's fill in every form: in place and new, as a public function and as an op."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,11 +14,12 @@ from ...core.library import DispatchKeys, composite, is_eager
 from ...core.placement import Placement
 from ...definition.distributions import Distribution, dtypes_of, order_of
 from ...definition.stream import LINE
+from ...routes.base import BoundFill
 from ..plans import Plan, Plans
 from . import kernel
 from .arguments import BLOCK_SCHEMA, Device, Seed, Sizes, Source, as_block, as_key, plan_key, source_of
 from .plan import plan_fill
-from .results import Results
+from .results import new_result, plan_result
 
 Block = tuple[Sizes | None, Sizes | None]  # `whole` and `start`, as they were typed
 
@@ -37,9 +38,10 @@ class Family:
         self.new_op = f"stateless_{public_name or self.name}"
         self.in_place_op = f"{self.new_op}_"
         self.defaults = defaults
-        self.results = Results(self.new_op, self.dtypes())
+        self._takes_operand = distribution.takes_operand
         self._has_pieces = order_of(self.name) != LINE
         self._plans = Plans(self._plan)
+        self._plans_of_new = Plans(self._plan_new, self._find_device_of_new)
         self.register_ops()
 
     def dtypes(self) -> Sequence[torch.dtype]:
@@ -69,9 +71,9 @@ class Family:
             parameters = given + defaults[len(given) :]
             return self.new(size, seed, parameters, block, options.get("dtype"), options.get("device"))
 
-    def take_operand(self, op: str, x: Tensor, parameters: tuple[Any, ...]) -> tuple[Tensor | None, tuple[Any, ...]]:
-        """The tensor that the fill reads, if there is one, and the parameters that are numbers."""
-        return None, parameters
+    def as_operand(self, op: str, x: Tensor, p: Any) -> Tensor:
+        """Converts the parameter of a distribution that reads a tensor, for a fill of `x`."""
+        raise NotImplementedError
 
     def as_source(self, x: Tensor, key: Key, numbers: Sequence[Any]) -> Source:
         """Converts the parameters that are numbers, for a fill of `x`."""
@@ -90,7 +92,7 @@ class Family:
     ) -> Tensor:
         """Fills `x` from the arguments as they were typed. A composite op passes its `dispatch_keys`."""
         op = op or self.in_place_op
-        operand, numbers = self.take_operand(op, x, parameters)
+        operand, numbers = (self.as_operand(op, x, *parameters), ()) if self._takes_operand else (None, parameters)
         # The watchers of an op have seen it already.
         if not is_dynamo_compiling() and (dispatch_keys is None or is_eager(dispatch_keys)):
             filled = self._plans.try_run((x, operand, seed, offset), (op, numbers, block), dispatch_keys is None)
@@ -115,8 +117,13 @@ class Family:
         device: Device | None,
         offset: Any = 0,
     ) -> Tensor:
-        tensor_parameters = parameters if self.schema_type == "Tensor" else ()
-        x = self.results.empty(size, dtype, device, seed, offset, *tensor_parameters)
+        """Makes a tensor and fills it, from the arguments as they were typed."""
+        if not self._takes_operand and not is_dynamo_compiling():
+            constants = size, dtype, device, torch.get_default_dtype(), parameters, block
+            x = self._plans_of_new.try_run((seed, offset), constants)
+            if x is not None:
+                return x
+        x = new_result(self.new_op, self.dtypes(), size, dtype, device, seed, offset, *parameters)
         return self.fill(x, seed, parameters, block, offset, self.new_op)
 
     @_torch.hidden_from_dynamo
@@ -131,7 +138,7 @@ class Family:
         torch.autograd.graph.increment_version(x)
         return True
 
-    def _plan(
+    def _plan_fill(
         self,
         x: Tensor,
         operand: Tensor | None,
@@ -141,19 +148,51 @@ class Family:
         numbers: tuple[Any, ...],
         block: Block,
         on_mesh: Placement | None = None,
-        rank: int | None = None,
-    ) -> Plan | None:
-        if not isinstance(x, Tensor) or kernel.is_differentiated(x):
-            return None
+    ) -> tuple[BoundFill, Callable[[Any, Any], Key]]:
+        """Converts and checks. The results fill a tensor, and make the key that they need from a seed and an offset."""
         shape = on_mesh.whole if on_mesh else x.shape
         source = self.as_source(x, as_key(op, seed, offset, shape), numbers)
         placement = on_mesh or as_block(op, *block, seed, shape, self._has_pieces)
-        fill = plan_fill(x, operand, source, placement)
-        make_key = plan_key(op, seed, offset, shape)
+        return plan_fill(x, operand, source, placement), plan_key(op, seed, offset, shape)
+
+    def _plan(self, x: Tensor, *arguments: Any) -> Plan | None:
+        if not isinstance(x, Tensor) or kernel.is_differentiated(x):
+            return None
+        fill, make_key = self._plan_fill(x, *arguments[:7])  # a rank may follow, for the signature's sake
 
         def run(x: Tensor, operand: Tensor | None, seed: Seed, offset: Any) -> Tensor:
             fill(x, operand, make_key(seed, offset))
             torch.autograd.graph.increment_version(x)
+            return x
+
+        return run
+
+    def _find_device_of_new(self, seed: Seed, offset: Any, size: Any, dtype: Any, device: Any, *_: Any) -> torch.device:
+        return new_result(self.new_op, self.dtypes(), 0, dtype, device, seed, offset).device
+
+    def _plan_new(
+        self,
+        seed: Seed,
+        offset: Any,
+        size: Sizes,
+        dtype: torch.dtype | None,
+        device: Device | None,
+        default_dtype: torch.dtype,
+        numbers: tuple[Any, ...],
+        block: Block,
+    ) -> Plan | None:
+        empty = plan_result(self.new_op, self.dtypes(), size, dtype, device, seed, offset)
+        example = empty()
+        planned_device = example.device
+        if example.is_meta:
+            return None
+        fill, make_key = self._plan_fill(example, None, seed, offset, self.new_op, numbers, block)
+
+        def run(seed: Seed, offset: Any) -> Tensor | None:
+            x = empty()
+            if x.device != planned_device:  # a device without an index follows the current one
+                return None
+            fill(x, None, make_key(seed, offset))
             return x
 
         return run

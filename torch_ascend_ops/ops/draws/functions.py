@@ -36,9 +36,8 @@ class _BernoulliOfTensor(Family):
     schema_type = "Tensor"
     overload = ".Tensor"
 
-    def take_operand(self, op: str, x: Tensor, parameters: tuple[Any, ...]) -> tuple[Tensor, tuple[Any, ...]]:
+    def as_operand(self, op: str, x: Tensor, p: Any) -> Tensor:
         check_tensor(op, "x", x)
-        (p,) = parameters
         p = p.detach() if isinstance(p, Tensor) else torch.as_tensor(p, dtype=torch.float32, device="cpu")
         shape = x.shape
         is_beside_x = p.device == x.device
@@ -51,7 +50,7 @@ class _BernoulliOfTensor(Family):
             p = p.float()
         if not is_beside_x:
             p = _probabilities_on(op, p, x.device)
-        return p.expand(shape), ()
+        return p.expand(shape)
 
 
 class _Integers(Family):

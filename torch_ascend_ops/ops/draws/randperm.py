@@ -15,10 +15,9 @@ from ...routes.jobs import Job, Kind
 from ..contract import check_memory, check_operand
 from .arguments import Device, as_key, source_of
 from .kernel import fill
-from .results import Results
+from .results import new_result
 
 OP = "stateless_randperm"
-_SORT_KEYS = Results(OP, [torch.int64])
 
 
 @kernel("_order(Tensor values) -> Tensor", lambda values: values.new_empty(values.shape))
@@ -58,7 +57,7 @@ def stateless_randperm(
     checks.check_dtype(dtype, INTEGER_DTYPES, op=OP, name="the result")
     if count < 0 or (dtype != torch.int64 and count - 1 > torch.iinfo(dtype).max):
         raise InvalidArgumentError(OP, f"n must be from 0 to {torch.iinfo(dtype).max + 1} for {dtype}, got {count}")
-    sort_keys = _SORT_KEYS.empty([count], torch.int64, device, seed)
+    sort_keys = new_result(OP, [torch.int64], [count], torch.int64, device, seed)
     fill(sort_keys, None, source_of(RANDINT.name, key, ints=[0, INT64_MAX]))
     return _order.op(sort_keys).to(dtype)
 

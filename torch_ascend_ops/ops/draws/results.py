@@ -1,11 +1,10 @@
 """The new tensor that a draw returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from ... import checks
 from ...core import _torch
@@ -13,7 +12,6 @@ from ...core.arguments import as_ints, shown
 from ...core.memory import plan_empty
 from ...errors import InvalidArgumentError
 from ..contract import MAX_RANK
-from ..plans import Plan, Plans
 from .arguments import Device, Sizes, device_of
 
 
@@ -34,31 +32,24 @@ def _as_shape_and_dtype(
     return shape, dtype
 
 
-class Results:
-    """Makes the results of the op `op`, which gives `dtypes`."""
+def plan_result(
+    op: str, dtypes: Sequence[torch.dtype], size: Sizes, dtype: torch.dtype | None, device: Device | None, *inputs: Any
+) -> Callable[[], Tensor]:
+    """For a plan: `new_result`, with its checks made now."""
+    shape, dtype = _as_shape_and_dtype(op, size, dtype, dtypes)
+    return plan_empty(shape, dtype, device_of(*inputs) if device is None else device)
 
-    def __init__(self, op: str, dtypes: Sequence[torch.dtype]) -> None:
-        self._op = op
-        self._dtypes = dtypes
-        self._plans = Plans(self._plan)
 
-    def _plan(self, *arguments: Any) -> Plan:
-        *inputs, size, dtype, device, _default_dtype = arguments
-        shape, dtype = _as_shape_and_dtype(self._op, size, dtype, self._dtypes)
-        return plan_empty(shape, dtype, device_of(*inputs) if device is None else device)
-
-    def empty(self, size: Sizes, dtype: torch.dtype | None, device: Device | None, *inputs: Any) -> Tensor:
-        """By default it is beside those of the op's `inputs` that are tensors. vmap batches it if it batches one."""
-        if not is_dynamo_compiling():
-            result = self._plans.try_run(inputs, (size, dtype, device, torch.get_default_dtype()))
-            if result is not None:
-                return result
-        shape, dtype = _as_shape_and_dtype(self._op, size, dtype, self._dtypes)
-        device = device_of(*inputs) if device is None else device
-        if not _torch.may_be_transformed():
-            return torch.empty(shape, dtype=dtype, device=device)
-        template = torch.zeros(1, device="cpu")
-        for each in inputs:
-            if isinstance(each, Tensor):
-                template = template + each.new_zeros(1, device="cpu")
-        return template.new_empty(shape, dtype=dtype, device=torch.get_default_device() if device is None else device)
+def new_result(
+    op: str, dtypes: Sequence[torch.dtype], size: Sizes, dtype: torch.dtype | None, device: Device | None, *inputs: Any
+) -> Tensor:
+    """An empty tensor of one of `dtypes`, by default beside the op's `inputs`. vmap batches it if it batches one."""
+    shape, dtype = _as_shape_and_dtype(op, size, dtype, dtypes)
+    device = device_of(*inputs) if device is None else device
+    if not _torch.may_be_transformed():
+        return torch.empty(shape, dtype=dtype, device=device)
+    template = torch.zeros(1, device="cpu")
+    for each in inputs:
+        if isinstance(each, Tensor):
+            template = template + each.new_zeros(1, device="cpu")
+    return template.new_empty(shape, dtype=dtype, device=torch.get_default_device() if device is None else device)
