@@ -1,7 +1,6 @@
 """Operand checks for people who write their own Ascend ops. docs/checks.md lists the rules.
 
 They follow the checks of pypto, Huawei's tile compiler, and raise `OperandError` with its codes.
-Where a function takes a shape it also takes a tensor. `op` and `name` appear in the error.
 """
 
 import math
@@ -82,12 +81,25 @@ def _check_all_equal(op: str, name: str, what: str, values: Sequence[object], co
 
 
 def _padded(shapes: list[list[int]]) -> list[list[int]]:
+    """With ones in front, so that all have as many dims as the longest."""
     rank = max([0, *map(len, shapes)])
     return [[1] * (rank - len(shape)) + shape for shape in shapes]
 
 
 def broadcast_shape(*operands: Shaped, op: str = "broadcast_shape") -> tuple[int, ...]:
-    """The shape that the operands broadcast to, as in torch. A size of -1 is one that is not known yet."""
+    """The shape that the operands broadcast to, as in torch.
+
+    Args:
+        *operands: Tensors, or shapes. A size of -1 is one that is not known yet.
+        op: The caller's name, for the error.
+
+    Returns:
+        The shape, with as many dims as the longest operand.
+
+    Example:
+        >>> ao.checks.broadcast_shape([3, 1], [4])
+        (3, 4)
+    """
     shapes = _shapes(op, "operands", operands)
     result = []
     for axis, sizes in enumerate(zip(*_padded(shapes))):
@@ -100,20 +112,46 @@ def broadcast_shape(*operands: Shaped, op: str = "broadcast_shape") -> tuple[int
 
 
 def broadcast_axes(first: Shaped, second: Shaped, *, op: str = "broadcast_axes") -> tuple[int, ...]:
-    """The axes of the broadcast shape along which one of the two operands is repeated."""
+    """The axes of the broadcast shape along which one of two operands is repeated.
+
+    Args:
+        first: A tensor, or a shape.
+        second: A tensor, or a shape.
+        op: The caller's name, for the error.
+
+    Returns:
+        The axes, in order and counted from the front.
+
+    Example:
+        >>> ao.checks.broadcast_axes([3, 1, 5], [4, 5])
+        (0, 1)
+    """
     broadcast_shape(first, second, op=op)
     pairs = zip(*_padded(_shapes(op, "operands", [first, second])))
     return tuple(axis for axis, (a, b) in enumerate(pairs) if a != b and 1 in (a, b))
 
 
 def check_axis(axis: int, rank: int | Shaped, *, op: str = "check_axis", name: str = "axis") -> int:
-    """Returns `axis` counted from the front. `rank` is a number of dims, or the operand that has them."""
+    """Checks that an axis exists.
+
+    Args:
+        axis: The axis. A negative one counts from the end.
+        rank: A number of dims, or the tensor or shape that has them.
+        op: The caller's name, for the error.
+        name: The argument's name, for the error.
+
+    Returns:
+        `axis`, counted from the front.
+
+    Example:
+        >>> ao.checks.check_axis(-1, 3)
+        2
+    """
     axis = as_int(op, name, axis)
-    count = (
-        len(_shape(op, "rank", rank))
-        if isinstance(rank, (Tensor, Sequence))
-        else as_int(op, "rank", _present(op, "rank", rank))
-    )
+    if isinstance(rank, (Tensor, Sequence)):
+        count = len(_shape(op, "rank", rank))
+    else:
+        count = as_int(op, "rank", _present(op, "rank", rank))
     if not -count <= axis < count:
         allowed = f"it must be from {-count} to {count - 1}" if count else "a 0-d operand has no axis"
         raise OperandError(op, f"{name} is out of range: {allowed}, got {axis}", ERR_PARAM_INVALID)
@@ -128,7 +166,23 @@ def check_rank(
     op: str = "check_rank",
     name: str = "operand",
 ) -> None:
-    """The operand has from `least` to `most` dims."""
+    """Checks an operand's number of dims.
+
+    Args:
+        operand: A tensor, or a shape.
+        least: The fewest dims allowed.
+        most: The most dims allowed.
+        op: The caller's name, for the error.
+        name: The argument's name, for the error.
+
+    Raises:
+        OperandError: If it has fewer or more.
+
+    Example:
+        >>> ao.checks.check_rank([2, 3], 3, 4)
+        Traceback (most recent call last):
+        torch_ascend_ops.errors.OperandError: ...must have 3 to 4 dims, got 2...
+    """
     shape = _shape(op, name, operand)
     if not least <= len(shape) <= most:
         allowed = least if least == most else f"{least} to {most}"
@@ -137,13 +191,41 @@ def check_rank(
 
 
 def check_same_rank(operands: Sequence[Shaped], *, op: str = "check_same_rank", name: str = "operands") -> None:
-    """The operands have equally many dims."""
+    """Checks that the operands have equally many dims.
+
+    Args:
+        operands: Tensors, or shapes.
+        op: The caller's name, for the error.
+        name: The argument's name, for the error.
+
+    Raises:
+        OperandError: If they do not.
+
+    Example:
+        >>> ao.checks.check_same_rank([[2, 3], [6]])
+        Traceback (most recent call last):
+        torch_ascend_ops.errors.OperandError: ...got 2 at index 0 and 1 at index 1...
+    """
     ranks = [len(shape) for shape in _shapes(op, name, operands)]
     _check_all_equal(op, name, "number of dims", ranks, ERR_PARAM_SHAPE_DIM_UNSUPPORTED)
 
 
 def check_size(operand: Shaped, *, op: str = "check_size", name: str = "operand") -> None:
-    """Each size, and the number of elements, is at most INT32_MAX. Unknown sizes do not count."""
+    """Checks that each size, and the number of elements, is at most INT32_MAX.
+
+    Args:
+        operand: A tensor, or a shape. A size of -1 is not known yet, and does not count.
+        op: The caller's name, for the error.
+        name: The argument's name, for the error.
+
+    Raises:
+        OperandError: If one is larger.
+
+    Example:
+        >>> ao.checks.check_size([2**16, 2**15])
+        Traceback (most recent call last):
+        torch_ascend_ops.errors.OperandError: ...at most 2147483647...
+    """
     shape = _shape(op, name, operand)
     known = [size for size in shape if size >= 0]
     if max([*known, math.prod(known)]) > INT32_MAX:
@@ -152,12 +234,40 @@ def check_size(operand: Shaped, *, op: str = "check_size", name: str = "operand"
 
 
 def check_same_shape(operands: Sequence[Shaped], *, op: str = "check_same_shape", name: str = "operands") -> None:
-    """The operands have one shape."""
+    """Checks that the operands have one shape.
+
+    Args:
+        operands: Tensors, or shapes.
+        op: The caller's name, for the error.
+        name: The argument's name, for the error.
+
+    Raises:
+        OperandError: If they do not.
+
+    Example:
+        >>> ao.checks.check_same_shape([[2, 3], [3, 2]])
+        Traceback (most recent call last):
+        torch_ascend_ops.errors.OperandError: ...the same shape...
+    """
     _check_all_equal(op, name, "shape", _shapes(op, name, operands), ERR_PARAM_INVALID)
 
 
 def check_broadcastable(operands: Sequence[Shaped], *, op: str = "check_broadcastable", name: str = "operands") -> None:
-    """The operands have equally many dims, and on each axis their sizes are equal or 1."""
+    """Checks that the operands have equally many dims, and that on each axis their sizes are equal or 1.
+
+    Args:
+        operands: Tensors, or shapes.
+        op: The caller's name, for the error.
+        name: The argument's name, for the error.
+
+    Raises:
+        OperandError: If not.
+
+    Example:
+        >>> ao.checks.check_broadcastable([[2, 3], [2, 4]])
+        Traceback (most recent call last):
+        torch_ascend_ops.errors.OperandError: ...the sizes on axis 1 must be equal or 1...
+    """
     shapes = _shapes(op, name, operands)
     _check_all_equal(op, name, "number of dims", [len(shape) for shape in shapes], ERR_PARAM_INVALID)
     broadcast_shape(*shapes, op=op)
@@ -166,7 +276,22 @@ def check_broadcastable(operands: Sequence[Shaped], *, op: str = "check_broadcas
 def check_static_shape(
     operand: Shaped, *, allow_empty: bool = False, op: str = "check_static_shape", name: str = "operand"
 ) -> None:
-    """Every size is known: neither negative nor symbolic. pypto computes on no empty tensor either."""
+    """Checks that every size is known: neither negative nor symbolic.
+
+    Args:
+        operand: A tensor, or a shape.
+        allow_empty: Whether a size may be 0. pypto computes on no empty tensor.
+        op: The caller's name, for the error.
+        name: The argument's name, for the error.
+
+    Raises:
+        OperandError: For the first size that is not known, or is 0.
+
+    Example:
+        >>> ao.checks.check_static_shape([2, -1])
+        Traceback (most recent call last):
+        torch_ascend_ops.errors.OperandError: ...got -1 on axis 1...
+    """
     least = 0 if allow_empty else 1
     for axis, size in enumerate(_shape(op, name, operand)):
         if is_symbolic(size) or size < least:
@@ -189,7 +314,22 @@ def _dtype(op: str, name: str, operand: Any) -> torch.dtype:
 def check_dtype(
     operand: Tensor | torch.dtype, supported: Collection[torch.dtype], *, op: str = "check_dtype", name: str = "operand"
 ) -> None:
-    """The operand's dtype is one of `supported`."""
+    """Checks an operand's dtype.
+
+    Args:
+        operand: A tensor, a NumPy value or a dtype.
+        supported: The dtypes allowed.
+        op: The caller's name, for the error.
+        name: The argument's name, for the error.
+
+    Raises:
+        OperandError: If it has another.
+
+    Example:
+        >>> ao.checks.check_dtype(torch.int8, [torch.float32])
+        Traceback (most recent call last):
+        torch_ascend_ops.errors.OperandError: ...supported: float32...
+    """
     dtype = _dtype(op, name, operand)
     if dtype not in supported:
         allowed = ", ".join(sorted(str(each).removeprefix("torch.") for each in supported)) or "none"
@@ -198,18 +338,35 @@ def check_dtype(
 
 
 def _python_type(dtype: torch.dtype) -> type:
-    return bool if dtype == torch.bool else complex if dtype.is_complex else float if dtype.is_floating_point else int
+    if dtype.is_complex:
+        return complex
+    if dtype.is_floating_point:
+        return float
+    return bool if dtype == torch.bool else int
 
 
 def check_same_dtype(operands: Sequence[Any], *, op: str = "check_same_dtype", name: str = "operands") -> None:
-    """Tensors, dtypes and scalars agree, with no promotion. A Python number agrees with any dtype of its kind."""
+    """Checks that the operands have one dtype, with no promotion.
+
+    Args:
+        operands: Tensors, dtypes and scalars. A Python number agrees with any dtype of its kind.
+        op: The caller's name, for the error.
+        name: The argument's name, for the error.
+
+    Raises:
+        OperandError: If they do not.
+
+    Example:
+        >>> ao.checks.check_same_dtype([torch.float16, 0.5])
+        >>> ao.checks.check_same_dtype([torch.float16, 1])
+        Traceback (most recent call last):
+        torch_ascend_ops.errors.OperandError: ...got torch.float16 at index 0 and int at index 1...
+    """
     numbers = (bool, int, float, complex)
     typed = {i: _dtype(op, f"{name}[{i}]", each) for i, each in enumerate(operands) if type(each) not in numbers}
-    first = [*typed.values(), None][0]
-    dtypes = [
-        typed[i] if i in typed else first if first and type(each) is _python_type(first) else type(each).__name__
-        for i, each in enumerate(operands)
-    ]
+    # A Python number stands for the first dtype if it is of that kind, and else for its own type.
+    kinds = {_python_type(dtype): dtype for dtype in list(typed.values())[:1]}
+    dtypes = [typed[i] if i in typed else kinds.get(type(each), type(each).__name__) for i, each in enumerate(operands)]
     _check_all_equal(op, name, "dtype", dtypes, ERR_PARAM_DTYPE_UNSUPPORTED)
 
 
@@ -225,7 +382,21 @@ def _format(op: str, name: str, operand: Tensor | str | int) -> str:
 def check_same_format(
     operands: Sequence[Tensor | str | int], *, op: str = "check_same_format", name: str = "operands"
 ) -> None:
-    """Tensors, format names and aclFormat numbers agree. All ordinary strided memory counts as ND."""
+    """Checks that the operands have one memory format. All ordinary strided memory counts as ND.
+
+    Args:
+        operands: Tensors, format names and aclFormat numbers.
+        op: The caller's name, for the error.
+        name: The argument's name, for the error.
+
+    Raises:
+        OperandError: If they do not.
+
+    Example:
+        >>> ao.checks.check_same_format([torch.ones(2), "NZ"])
+        Traceback (most recent call last):
+        torch_ascend_ops.errors.OperandError: ...got ND at index 0 and FRACTAL_NZ at index 1...
+    """
     formats = [_format(op, f"{name}[{i}]", operand) for i, operand in enumerate(operands)]
     _check_all_equal(op, name, "format", formats, ERR_PARAM_INVALID)
 
@@ -238,7 +409,21 @@ def _arch(op: str, arch: str | None) -> str:
 
 
 def check_arch(supported: Collection[str], *, arch: str | None = None, op: str = "check_arch") -> None:
-    """`arch`, by default the target's, is one of `supported`. An empty collection allows all."""
+    """Checks that an architecture is supported.
+
+    Args:
+        supported: Names from ARCHES. An empty collection allows all.
+        arch: One of ARCHES, in any letter case. By default, that of the current `target`.
+        op: The caller's name, for the error.
+
+    Raises:
+        OperandError: If it is not.
+
+    Example:
+        >>> ao.checks.check_arch(["DAV_3510"], arch="DAV_2201")
+        Traceback (most recent call last):
+        torch_ascend_ops.errors.OperandError: ...must be one of DAV_3510, got DAV_2201...
+    """
     allowed = [_arch(op, each) for each in ([supported] if isinstance(supported, str) else supported)]
     current = _arch(op, arch)
     if allowed and current not in allowed:
@@ -246,7 +431,21 @@ def check_arch(supported: Collection[str], *, arch: str | None = None, op: str =
 
 
 def dtypes_for_arch(a2a3: DTypes, a5: DTypes, *, older: DTypes | None = None, arch: str | None = None) -> DTypes:
-    """The set for `arch`, by default the target's. Chips before the A2 get `older`, or else `a2a3`."""
+    """Chooses the dtypes that an architecture supports.
+
+    Args:
+        a2a3: Those of the A2 and the A3.
+        a5: Those of the 950 and later chips.
+        older: Those of chips before the A2. By default, `a2a3`.
+        arch: One of ARCHES, in any letter case. By default, that of the current `target`.
+
+    Returns:
+        One of the three collections.
+
+    Example:
+        >>> ao.checks.dtypes_for_arch([torch.float16], [torch.bfloat16], arch="DAV_2201")
+        [torch.float16]
+    """
     current = _arch("dtypes_for_arch", arch)
     if current in A5_ARCHES:
         return a5
@@ -254,7 +453,21 @@ def dtypes_for_arch(a2a3: DTypes, a5: DTypes, *, older: DTypes | None = None, ar
 
 
 def check_binary_operands(first: Shaped, second: Shaped, *, op: str = "check_binary_operands") -> None:
-    """pypto's checks of an elementwise op's two operands, in its order. Dtypes are not among them."""
+    """pypto's checks of an elementwise op's two operands, in its order: ranks, sizes, broadcasting and formats.
+
+    Args:
+        first: A tensor, or a shape.
+        second: A tensor, or a shape.
+        op: The caller's name, for the error.
+
+    Raises:
+        OperandError: For the first check that fails. Dtypes are not checked.
+
+    Example:
+        >>> ao.checks.check_binary_operands([2, 3], [3])
+        Traceback (most recent call last):
+        torch_ascend_ops.errors.OperandError: ...the same number of dims...
+    """
     check_rank(first, op=op, name="first")
     check_size(first, op=op, name="first")
     check_size(second, op=op, name="second")

@@ -32,9 +32,10 @@ class AscendError(RuntimeError):
     status = RUNTIME_ERROR
 
     def __init__(self, op: str, problem: str | None = None) -> None:
-        """A DataLoader passes one argument, its worker's traceback, and the attributes are read from that."""
+        """Without `problem`, `op` is a worker's traceback, as a DataLoader passes it, and holds the attributes."""
         # No super().__init__, which torch.compile cannot trace. The arguments have been stored already.
-        self.op, self.problem = op, problem or ""
+        self.op = op
+        self.problem = problem or ""
         if problem is None and (found := _IN_A_TRACEBACK.findall(op)):
             self.op, self.problem, status, code = found[-1]
             self.status = int(status)

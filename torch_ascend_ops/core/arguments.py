@@ -29,6 +29,7 @@ def check_tensor(op: str, name: str, value: object) -> None:
 
 
 def as_integer(op: str, name: str, value: Any) -> int:
+    """An integer of any size and any library, as a Python int. A bool is refused."""
     if type(value) is int or isinstance(value, torch.SymInt):
         return value  # type: ignore[return-value]
     if not isinstance(value, bool):
@@ -40,6 +41,7 @@ def as_integer(op: str, name: str, value: Any) -> int:
 
 
 def as_int(op: str, name: str, value: Any) -> int:
+    """An integer that fits int64."""
     number = as_integer(op, name, value)
     if not isinstance(number, torch.SymInt) and not -INT64_MAX - 1 <= number <= INT64_MAX:
         raise InvalidArgumentError(op, f"{name} overflows int64: it must be from -2**63 to 2**63 - 1, got {number}")
@@ -47,6 +49,7 @@ def as_int(op: str, name: str, value: Any) -> int:
 
 
 def is_many(value: Any) -> bool:
+    """Whether it is a list, an array or the like, and not a single value."""
     return isinstance(value, Iterable) and not isinstance(value, (str, bytes)) and getattr(value, "ndim", 1) != 0
 
 
@@ -74,7 +77,7 @@ def as_float(op: str, name: str, value: Any) -> float:
 
 
 def as_traced(value: Any) -> Any:
-    """torch.compile holds a NumPy value as a tensor, and cannot look at it. Anything else is returned as it is."""
+    """A NumPy value as the tensor that torch.compile holds it in. Anything else is returned as it is."""
     if not torch.compiler.is_dynamo_compiling() or type(value).__module__ != "numpy":
         return value
     tensor = torch.as_tensor(value)
@@ -82,13 +85,14 @@ def as_traced(value: Any) -> Any:
 
 
 def is_symbolic(number: Any) -> bool:
-    """Under torch.compile a symbol passes for an int or a float, so `isinstance` cannot tell."""
+    """Whether a tracer treats the number as a variable. Under torch.compile, `isinstance` cannot tell."""
     if not torch.compiler.is_dynamo_compiling() and not isinstance(number, (torch.SymInt, torch.SymFloat)):
         return False
     return _torch.is_symbol(number)
 
 
 def floats_tensor(numbers: Sequence[float], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A 1-d tensor of numbers that may be symbolic."""
     if not any(is_symbolic(number) for number in numbers):
         return torch.tensor(numbers, dtype=dtype, device=device)
     # Products, because torch.tensor and torch.full would compile anew for each value.

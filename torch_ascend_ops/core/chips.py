@@ -58,5 +58,20 @@ target_chip = _target.get
 
 
 def target(name: str) -> AbstractContextManager[None]:
-    """Within the block, ops on tensors that are not on an NPU refuse what the named chip would refuse."""
+    """Makes ops on a CPU refuse what a chip would refuse, within a `with` block and in this thread.
+
+    An NPU applies its own rules. Outside any block, the chip is that of TORCH_ASCEND_OPS_TARGET, or else the 950.
+
+    Args:
+        name: A family, such as "A2", or a device name, such as "Ascend910B3", in any letter case.
+
+    Returns:
+        A context manager.
+
+    Example:
+        >>> with ao.target("310P"):
+        ...     ao.stack([torch.ones(2, dtype=torch.bfloat16)])
+        Traceback (most recent call last):
+        torch_ascend_ops.errors.OperandError: stack: on the chip 310P, ... unsupported dtype torch.bfloat16...
+    """
     return _target.override("target", name)

@@ -17,14 +17,17 @@ Value = TypeVar("Value")
 class Override(Generic[Value]):
     def __init__(self, variable: str, default: str, parse: Callable[[str, str], Value]) -> None:
         """`parse(source, text)` gives the value, or raises an error that names `source`."""
-        self._variable, self._parse = variable, parse
+        self._variable = variable
+        self._parse = parse
         self._default = parse(variable, os.environ.get(variable) or default)
         # Not a global: torch.compile would trace a global's changes away, and the kernels would never see them.
         self._override: ContextVar[Value | None] = ContextVar(variable, default=None)
-        self._for_dynamo = threading.local()  # which can read this, and guard on it
-        self.fixed: Value | None = self._default  # until the first override in any thread
+        self._for_dynamo = threading.local()  # torch.compile can read a thread-local, and guard on it
+        # The value in every thread, which is quick to read. None once any thread has overridden it.
+        self.fixed: Value | None = self._default
 
     def get(self) -> Value:
+        """The value in this thread, or in the one that started this backward pass."""
         if torch.compiler.is_dynamo_compiling():
             value = getattr(self._for_dynamo, "value", None)
         elif self.fixed is None:
@@ -48,5 +51,6 @@ class Override(Generic[Value]):
             self._publish()
 
     def _publish(self) -> None:
+        """Copies the override to where torch.compile and autograd's threads can see it."""
         self._for_dynamo.value = self._override.get()
         _torch.leave_for_backward(self._variable, self._override.get())

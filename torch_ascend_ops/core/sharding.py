@@ -1,4 +1,4 @@
-"""What the ops need to know about DTensors. Nothing here imports them: whoever has one already has."""
+"""What the ops need to know about DTensors. Nothing here imports their module: a caller with one already has."""
 
 import math
 import sys
@@ -28,15 +28,17 @@ def is_dtensor(value: object) -> bool:
 
 
 def shard_dim(placement: MeshPlacement) -> int | None:
-    """None for anything but a plain `Shard`: its subclasses lay their elements out differently."""
+    """The dim of a plain `Shard`, and else None: its subclasses lay their elements out differently."""
     return placement.dim if type(placement) is _api().Shard else None
 
 
 def sharded(dim: int | None) -> MeshPlacement:
+    """`Shard(dim)`, or `Replicate()` for None."""
     return _api().Replicate() if dim is None else _api().Shard(dim)
 
 
 def pending_max() -> MeshPlacement:
+    """The placement of local results whose maximum over the ranks is still to be taken."""
     return _api().Partial("max")
 
 
@@ -50,7 +52,7 @@ def _ranks_of(mesh: Any) -> list[int]:
 
 
 def placement_of(op: str, name: str, tensor: DTensor, strided: bool = False) -> Placement:
-    """`strided` allows the strided shards of FSDP over tensor parallelism too."""
+    """How a DTensor is split. `strided` also allows the strided shards of FSDP over tensor parallelism."""
     factors = [_torch.split_factor(placement) if strided else None for placement in tensor.placements]
     dims = [shard_dim(each) if factor is None else each.dim for each, factor in zip(tensor.placements, factors)]
     if any(dim is None and not each.is_replicate() for dim, each in zip(dims, tensor.placements)):
@@ -59,8 +61,13 @@ def placement_of(op: str, name: str, tensor: DTensor, strided: bool = False) -> 
             f"the placements of {name} must be Shard or Replicate, got {tensor.placements}. "
             f"Pass the new tensor that {name}.redistribute(...) returns",
         )
-    shard_dims, mesh = [-1 if dim is None else dim % tensor.dim() for dim in dims], tensor.device_mesh
-    return Placement(tensor.shape, shard_dims, mesh.shape, _ranks_of(mesh), [factor or 1 for factor in factors])
+    return Placement(
+        whole=tensor.shape,
+        shard_dims=[-1 if dim is None else dim % tensor.dim() for dim in dims],
+        mesh_shape=tensor.device_mesh.shape,
+        ranks=_ranks_of(tensor.device_mesh),
+        split_factors=[factor or 1 for factor in factors],
+    )
 
 
 def local_like(tensor: Tensor, like: DTensor) -> Tensor:
@@ -95,12 +102,13 @@ def settle(tensors: Sequence[DTensor], whole_dims: Collection[int] = ()) -> list
     placements = []
     for column in zip(*(tensor.placements for tensor in tensors)):
         dims = {shard_dim(placement) for placement in column}
-        placements.append(sharded(dims.pop() if len(dims) == 1 and dims.isdisjoint(whole_dims) else None))
+        may_stay = len(dims) == 1 and dims.isdisjoint(whole_dims)
+        placements.append(sharded(dims.pop() if may_stay else None))
     return [t if list(t.placements) == placements else t.redistribute(placements=placements) for t in tensors]
 
 
 def copy_into(op: str, out: DTensor, result: DTensor) -> DTensor:
-    placement_of(op, "out", out)
+    placement_of(op, "out", out)  # it refuses those that cannot be written
     return out.copy_(result.redistribute(placements=out.placements))
 
 

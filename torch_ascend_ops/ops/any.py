@@ -1,4 +1,4 @@
-"""any."""
+"""`any`: aclnnAny on an NPU, and torch.any under the same rules elsewhere."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex
@@ -95,25 +95,28 @@ def _any_sharded(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
     (settled,) = sharding.settle([x])
     local = _any.op(sharding.local_of(settled), dims, keepdim)
     kept = [dim for dim in range(x.dim()) if keepdim or dim not in dims]
-    placements = [
-        sharding.pending_max() if dim in dims else sharding.sharded(None if dim is None else kept.index(dim))
-        for dim in map(sharding.shard_dim, settled.placements)
-    ]
+
+    def placement_of_result(shard_dim: int | None) -> sharding.MeshPlacement:
+        if shard_dim in dims:
+            return sharding.pending_max()
+        return sharding.sharded(None if shard_dim is None else kept.index(shard_dim))
+
+    placements = [placement_of_result(sharding.shard_dim(each)) for each in settled.placements]
     # int32 is a dtype that every collective backend can reduce.
     return sharding.assemble(local.int(), x, placements, _result_shape(x, dims, keepdim)).to(local.dtype)
 
 
 @composite("any(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor")
-def _public(keys: DispatchKeys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False) -> Tensor:
+def _public(dispatch_keys: DispatchKeys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False) -> Tensor:
     dims = _check(x, dim)
     if sharding.is_dtensor(x):
         return _any_sharded(x, dims, keepdim)
-    return _any(keys, x.detach() if x.is_floating_point() else x, dims, keepdim)
+    return _any(dispatch_keys, x.detach() if x.is_floating_point() else x, dims, keepdim)
 
 
 @composite("any.out(Tensor self, int[1]? dim=None, bool keepdim=False, *, Tensor(a!) out) -> Tensor(a!)")
 def _public_out(
-    keys: DispatchKeys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False, *, out: Tensor
+    dispatch_keys: DispatchKeys, x: Tensor, dim: list[int] | None = None, keepdim: bool = False, *, out: Tensor
 ) -> Tensor:
     dims = _check(x, dim)
     sharding.check_one_mesh(OP, "self and out", [x, out])
@@ -121,7 +124,9 @@ def _public_out(
     if sharding.is_dtensor(x):
         return sharding.copy_into(OP, out, _any_sharded(x, dims, keepdim))
     shape = _result_shape(x, dims, keepdim)
-    return contract.write_out(OP, keys, out, shape, [x], lambda to: _any_into(keys, x.detach(), dims, keepdim, to))
+    return contract.write_out(
+        OP, dispatch_keys, out, shape, [x], lambda to: _any_into(dispatch_keys, x.detach(), dims, keepdim, to)
+    )
 
 
 def any(
@@ -131,7 +136,21 @@ def any(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`torch.any`, within what aclnnAny accepts on the NPU or on the target chip. `dim=[]` reduces every dim."""
+    """`torch.any`, within what aclnnAny accepts on the NPU or on the target chip.
+
+    Args:
+        x: A real or bool tensor of 0 to 8 dims.
+        dim: The dim or dims to reduce. None and `[]` both mean every dim.
+        keepdim: Whether the reduced dims stay, with size 1.
+        out: A bool or uint8 tensor to write into. It has the result's shape, or no elements.
+
+    Returns:
+        Whether any element is not zero: bool, or uint8 for a uint8 `x`; or `out`.
+
+    Example:
+        >>> ao.any(torch.tensor([[0, 2], [0, 0]]), dim=1)
+        tensor([ True, False])
+    """
     check_tensor(OP, "x", x)
     if keepdim not in (True, False):
         raise InvalidArgumentError(OP, f"keepdim must be True or False, got {shown(keepdim)}")

@@ -1,4 +1,4 @@
-"""Rules that several ops share."""
+"""The checks that several ops share, so that a CPU refuses what an NPU would."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
@@ -19,7 +19,7 @@ MAX_RANK = 8
 
 
 def dtypes_on(chip: Chip, dtypes: frozenset[torch.dtype]) -> frozenset[torch.dtype]:
-    """bfloat16 arrived with the A2."""
+    """Those of `dtypes` that the chip has. bfloat16 arrived with the A2."""
     return checks.dtypes_for_arch(dtypes, dtypes, older=dtypes - {torch.bfloat16}, arch=chip.arch)
 
 
@@ -42,7 +42,7 @@ def check_operand(op: str, name: str, tensor: Tensor, dtypes: Collection[torch.d
 
 
 def check_memory(op: str, name: str, tensor: Tensor) -> None:
-    """For a kernel: the tensor's strides say where its elements are, and they are there."""
+    """For a kernel: checks that the tensor's strides say where its elements are, and that they are there."""
     if not tensor.is_cpu:
         check_format(op, name, tensor)
     check_storage(op, name, tensor)
@@ -77,7 +77,7 @@ def check_out(op: str, out: Tensor, shape: Sequence[int], device: torch.device, 
 
 def write_out(
     op: str,
-    keys: DispatchKeys,
+    dispatch_keys: DispatchKeys,
     out: Tensor,
     shape: Sequence[int],
     inputs: Sequence[Tensor],
@@ -89,13 +89,11 @@ def write_out(
         write(out)
         torch.autograd.graph.increment_version(out)
         return out
-    if resizes and is_eager(keys):
+    if resizes and is_eager(dispatch_keys):
         check_apart(op, out, inputs, shape)
         storage = out.untyped_storage()
-        if (
-            not storage.resizable()
-            and storage.nbytes() < (out.storage_offset() + torch.Size(shape).numel()) * out.itemsize
-        ):
+        needed = (out.storage_offset() + torch.Size(shape).numel()) * out.itemsize
+        if storage.nbytes() < needed and not storage.resizable():
             raise InvalidArgumentError(op, f"out must have shape {list(shape)}, because its storage cannot grow")
     result = torch.empty(shape, dtype=out.dtype, device=out.device)
     write(result)

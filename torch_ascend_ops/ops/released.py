@@ -53,7 +53,7 @@ def _dropped(dispatch_keys: DispatchKeys, *arguments: Any) -> Tensor:
 
 
 def _from_logits(
-    keys: DispatchKeys, logits: Tensor, seeds: Tensor, positions: Tensor, *tensors: Tensor | None
+    dispatch_keys: DispatchKeys, logits: Tensor, seeds: Tensor, positions: Tensor, *tensors: Tensor | None
 ) -> Tensor:
     return sample_logits(logits, seeds, positions, [1.0, 0.0, 1.0], list(tensors))
 

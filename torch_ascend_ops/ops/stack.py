@@ -1,4 +1,4 @@
-"""stack."""
+"""`stack`: aclnnStack on an NPU, and torch.stack under the same rules elsewhere."""
 
 import functools
 import math
@@ -59,8 +59,10 @@ def _check(tensors: Sequence[Tensor], dim: int) -> tuple[int, torch.dtype]:
     """Returns `dim` counted from the front, and the result's dtype."""
     if not tensors:
         raise InvalidArgumentError(OP, "tensors must hold at least one tensor, got an empty list")
-    first, dtype = tensors[0], _promoted(_dtypes_of(tensors))
-    shape, device = first.shape, first.device
+    dtype = _promoted(_dtypes_of(tensors))
+    first = tensors[0]
+    shape = first.shape
+    device = first.device
     contract.check_operand(OP, "tensors[0]", first, DTYPES)
     for i, tensor in enumerate(tensors):
         if tensor.device != device:
@@ -88,21 +90,30 @@ def _launch(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
     as_pairs = promoted == out.dtype == torch.complex128
     flatten = out.dim() + as_pairs > contract.MAX_RANK
     direct = out.is_contiguous() or not flatten
-    result = view = out if direct else torch.empty(out.shape, dtype=out.dtype, device=out.device)
+    result = out if direct else torch.empty(out.shape, dtype=out.dtype, device=out.device)
+    view = result
     if flatten:
         outer = math.prod(out.shape[:dim])
-        tensors, view, dim = ([tensor.reshape(outer, -1) for tensor in tensors], view.view(outer, len(tensors), -1), 1)
+        tensors = [tensor.reshape(outer, -1) for tensor in tensors]
+        view = view.view(outer, len(tensors), -1)
+        dim = 1
     if as_pairs:
-        tensors, view = [torch.view_as_real(tensor) for tensor in tensors], torch.view_as_real(view)
+        tensors = [torch.view_as_real(tensor) for tensor in tensors]
+        view = torch.view_as_real(view)
     aclnn.launch(OP, OPERATOR, out.device, [aclnn.describe(tensor) for tensor in tensors], dim, aclnn.describe(view))
     if not direct:
         out.copy_(result)
 
 
 def _rounding_once(wide: Tensor) -> Tensor:
-    """float64 reaches 16 bits through float32. With its dropped bits summed up in one, it is rounded only there."""
-    bits, dropped = wide.view(torch.int64), 2**40 - 1
-    return torch.where(bits & dropped != 0, bits & ~dropped | dropped + 1, bits).view(torch.float64)
+    """Prepares float64 for a cast to 16 bits, which goes through float32 and would round twice.
+
+    The low bits are summed up in one, so that the step to float32 is exact.
+    """
+    bits = wide.view(torch.int64)
+    low_bits = 2**40 - 1
+    summed_up = (bits & ~low_bits) | (low_bits + 1)
+    return torch.where(bits & low_bits != 0, summed_up, bits).view(torch.float64)
 
 
 def _run(tensors: Sequence[Tensor], dim: int, out: Tensor) -> None:
@@ -167,7 +178,8 @@ def _stack_batched(
 ) -> tuple[Tensor, int]:
     batched = [batch_first(tensor, axis, info.batch_size) for tensor, axis in zip(tensors, in_dims[0])]
     if batched[0].dim() > contract.MAX_RANK:  # the batch joins the dims before `dim`, and those after it become one
-        outer, inner = batched[0].shape[: dim + 1].numel(), batched[0].shape[dim + 1 :].numel()
+        outer = batched[0].shape[: dim + 1].numel()
+        inner = batched[0].shape[dim + 1 :].numel()
         stacked = _stack.op([tensor.reshape(outer, inner) for tensor in batched], 1)
         return stacked.view(_result_shape(batched, dim + 1)), 0
     return _stack.op(batched, dim + 1), 0
@@ -205,46 +217,60 @@ def _stack_sharded(tensors: Sequence[Tensor], dim: int, dtype: torch.dtype | Non
 
 
 @composite("stack(Tensor[] tensors, int dim=0) -> Tensor")
-def _public(keys: DispatchKeys, tensors: list[Tensor], dim: int = 0) -> Tensor:
-    if tensors and is_eager_cpu(keys) and (result := _stack_quickly(tensors, dim)) is not None:
+def _public(dispatch_keys: DispatchKeys, tensors: list[Tensor], dim: int = 0) -> Tensor:
+    if tensors and is_eager_cpu(dispatch_keys) and (result := _stack_quickly(tensors, dim)) is not None:
         return result
     dim, _ = _check(tensors, dim)
-    if not is_eager(keys) and any(map(sharding.is_dtensor, tensors)):
+    if not is_eager(dispatch_keys) and any(map(sharding.is_dtensor, tensors)):
         return _stack_sharded(tensors, dim)
     # A registered backward serves neither forward mode nor torch.func's derivatives.
     if _torch.may_be_in_forward_ad() or _torch.may_be_differentiated_by_a_transform():
         contract.check_chip_dtypes(OP, "one of tensors", tensors[0], _dtypes_of(tensors), DTYPES)
         return torch.stack(tensors, dim).contiguous()
-    return _stack.op(tensors, dim) if contract.needs_grad(tensors) else _stack(keys, tensors, dim)
+    return _stack.op(tensors, dim) if contract.needs_grad(tensors) else _stack(dispatch_keys, tensors, dim)
 
 
 @composite("stack.out(Tensor[] tensors, int dim=0, *, Tensor(a!) out) -> Tensor(a!)")
-def _public_out(keys: DispatchKeys, tensors: list[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
+def _public_out(dispatch_keys: DispatchKeys, tensors: list[Tensor], dim: int = 0, *, out: Tensor) -> Tensor:
     dim, dtype = _check(tensors, dim)
     contract.check_no_derivatives(OP, [*tensors, out])
-    if not is_eager(keys):
+    if not is_eager(dispatch_keys):
         sharding.check_one_mesh(OP, "tensors and out", [*tensors, out])
     _check_out(tensors, dim, dtype, out, may_resize=not sharding.is_dtensor(out))
     if sharding.is_dtensor(out):
         return sharding.copy_into(OP, out, _stack_sharded(tensors, dim, out.dtype))
     shape = _result_shape(tensors, dim)
-    return contract.write_out(OP, keys, out, shape, tensors, lambda to: _stack_into(keys, tensors, dim, to))
+    return contract.write_out(
+        OP, dispatch_keys, out, shape, tensors, lambda to: _stack_into(dispatch_keys, tensors, dim, to)
+    )
 
 
 def stack(tensors: Iterable[Tensor], dim: SupportsIndex = 0, *, out: Tensor | None = None) -> Tensor:
-    """`torch.stack`, within what aclnnStack accepts on the NPU or on the target chip. The result is contiguous."""
+    """`torch.stack`, within what aclnnStack accepts on the NPU or on the target chip.
+
+    Args:
+        tensors: One or more tensors of one shape, with 0 to 8 dims, on one device. Their dtypes are promoted.
+        dim: Where the new dim goes in the result.
+        out: A tensor to write into. It has the result's shape, or no elements.
+
+    Returns:
+        A contiguous tensor with `len(tensors)` inserted into the shape at `dim`; or `out`.
+
+    Example:
+        >>> ao.stack([torch.tensor([1, 2]), torch.tensor([3, 4])], dim=1)
+        tensor([[1, 3],
+                [2, 4]])
+    """
     if isinstance(tensors, Tensor) or not isinstance(tensors, Iterable):
         raise InvalidArgumentError(OP, f"tensors must be a list of tensors, got {shown(tensors)}")
-    tensors, dim = list(tensors), as_int(OP, "dim", dim)
+    tensors = list(tensors)
+    dim = as_int(OP, "dim", dim)
     # Passing a long list through the dispatcher takes as long as stacking it.
     on_cpu = not torch.compiler.is_compiling() and tensors and type(tensors[0]) is Tensor and tensors[0].is_cpu
-    if (
-        out is None
-        and on_cpu
-        and not has_torch_function(tensors[:1])
-        and (result := _stack_quickly(tensors, dim)) is not None
-    ):
-        return result
+    if out is None and on_cpu and not has_torch_function(tensors[:1]):
+        result = _stack_quickly(tensors, dim)
+        if result is not None:
+            return result
     for tensor in tensors:
         check_tensor(OP, "each of tensors", tensor)
     if out is None:

@@ -39,15 +39,18 @@ class _Planner:
     """
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._npu = device, torch.get_device_module("npu")
-        self._runtime, self._own_stream = ctypes.CDLL("libascendcl.so"), ctypes.c_void_p()
+        self._device = device
+        self._npu = torch.get_device_module("npu")
+        self._runtime = ctypes.CDLL("libascendcl.so")
+        self._own_stream = ctypes.c_void_p()
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         # Not an executor, which refuses work once the main thread has ended.
         threading.Thread(target=self._serve, name=f"torch_ascend_ops {device}", daemon=True).start()
 
     def run(self, op: str, launches: Callable[[], None]) -> None:
-        """On the caller's stream. It waits for the launches to be made, not for the device."""
-        stream, done = self._npu.current_stream(self._device), Future[None]()
+        """Runs `launches` on the caller's stream. It waits for them to be made, not for the device."""
+        stream = self._npu.current_stream(self._device)
+        done = Future[None]()
 
         def job() -> None:
             try:
@@ -66,6 +69,7 @@ class _Planner:
             self._jobs.get()()
 
     def _take_over(self, op: str, stream: Any) -> None:
+        """Makes this thread launch on `stream`, with the largest safe number of cores within that stream's limit."""
         self._npu.set_device(self._device)
         self._npu.set_stream(stream)
         if not self._own_stream:
@@ -87,12 +91,15 @@ _planner = functools.cache(_Planner)
 
 
 class A2Fill(HostKeyFill):
+    """The same operator as on a 950, but always into padded scratch, and at rate 1."""
+
     def fill_dense(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         self.fill_through_windows(out.view(-1), draw, key, shard or Shard.whole(out.numel()))
 
     def fill_rows(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        rows, keys = out.view(len(out), -1), key.each()
-        step = WINDOW // rows.shape[1]
+        rows = out.view(len(out), -1)
+        keys = key.each()
+        step = WINDOW // rows.shape[1]  # the rows that fit in scratch
         if shard is not None or not step:
             super().fill_rows(out, draw, key, shard)
             return
@@ -100,10 +107,11 @@ class A2Fill(HostKeyFill):
             chosen = slice(first, first + step)
             rows[chosen].copy_(self._at_rate(keys[chosen], rows.shape[1], out, draw.parameters[0]))
 
-    def window(self, count: int, like: Tensor, lambd: float, key: Key) -> Tensor:
+    def draw_window(self, count: int, like: Tensor, lambd: float, key: Key) -> Tensor:
         return self._at_rate([key], count, like, lambd)[0]
 
     def _at_rate(self, keys: Sequence[Key], count: int, like: Tensor, lambd: float) -> Tensor:
+        """A row of `count` values for each key, to be copied into `like`."""
         # The kernel divides by lambd, where the stream multiplies by its reciprocal. At 1 the two agree.
         scratch = self._rows(keys, count, like.dtype if lambd == 1 else torch.float32, like.device)
         return scratch if lambd == 1 else scratch.mul_(-exponential_scale(lambd))
@@ -114,7 +122,7 @@ class A2Fill(HostKeyFill):
         return self._rows([key.move_to_host(device) for key in keys], shard.total, torch.float32, device)
 
     def _rows(self, keys: Sequence[Key], count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-        """They are filled in order, so each repairs the overrun of those before it, and the last runs into padding."""
+        """A row at rate 1 for each key. Each repairs the overrun of the one before, and the last runs into padding."""
         rows = torch.empty(len(keys) * count + _OVERRUN, dtype=dtype, device=device)[:-_OVERRUN].view(-1, count)
         each_row = rows.unbind()
 

@@ -15,6 +15,8 @@ _PIECE_LIMITS = {dtype: piece_limit(dtype) for dtype in DTYPES}
 
 
 class DeviceKeyFill(CannFill):
+    """The operator that reads its seed and offset from tensors on the device."""
+
     name = "aclnnStatelessExponentialTensor"
     cost = "a shard costs as much as all that it spans"
     takes_device_keys = True
@@ -34,6 +36,8 @@ class DeviceKeyFill(CannFill):
 
 
 class HostKeyFill(CannFill):
+    """The operator that takes its seed and offset as host integers."""
+
     name = "aclnnSimThreadExponential"
     syncs = "if the seed or offset is on the device"
     capturable = "only with int seed and offset"

@@ -34,7 +34,9 @@ def torch_npu_core() -> Any:
 
 def describe(tensor: Tensor) -> Descriptor:
     """A view of its whole storage, as torch_npu describes a tensor."""
-    storage, shape, dtype = tensor.untyped_storage(), tensor.shape, tensor.dtype
+    storage = tensor.untyped_storage()
+    shape = tensor.shape
+    dtype = tensor.dtype
     return (
         shape,
         tensor.stride(),
@@ -58,14 +60,16 @@ def describe_key(tensor: Tensor) -> Descriptor:
 
 
 def _prepare(device: torch.device, workspace_bytes: int) -> tuple[Tensor, int, int]:
-    """The stream is fetched again, because allocating can queue work."""
+    """Allocates a workspace. Gives it, its address, and the stream anew, because allocating can queue work."""
     workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device)
     return workspace, workspace.data_ptr(), torch_npu_core()._npu_getCurrentRawStream(device.index)
 
 
 def launch(op: str, operator: str, device: torch.device, *arguments: Any) -> None:
     """Runs both phases of `operator` on the device's current stream. The caller keeps the described tensors alive."""
-    entry_point, npu, index = cann.entry_point(op, operator), torch_npu_core(), device.index
+    entry_point = cann.entry_point(op, operator)
+    npu = torch_npu_core()
+    index = device.index
     try:
         # Fetching the stream waits until torch_npu's worker has launched all that is queued on the current device.
         if npu._npu_getDeviceWithoutSet() == index:  # the guard would do nothing, slowly

@@ -14,15 +14,16 @@ WINDOW = 16 * ROUND  # the most scratch that a fill uses: 41 MB in float32
 
 
 class CannFill(Route):
-    """`name` is its aclnn operator."""
+    """A route through one of CANN's exponential operators, which `name` names."""
 
     def serves(self, job: Job, device: torch.device) -> bool:
         return job.kind in FILLS and job.distribution == EXPONENTIAL.name
 
     def launch(self, out: Tensor, lambd: float, key: Key) -> None:
+        """One launch, which fills `out` from the key's offset on."""
         raise NotImplementedError
 
-    def window(self, count: int, like: Tensor, lambd: float, key: Key) -> Tensor:
+    def draw_window(self, count: int, like: Tensor, lambd: float, key: Key) -> Tensor:
         """The first `count` values for `like`, in scratch."""
         scratch = like.new_empty(count)
         self.launch(scratch, lambd, key)
@@ -40,15 +41,16 @@ class CannFill(Route):
         """Fills scratch from where a round starts, and copies our elements out."""
         box, total = shard
         for piece in pieces(total, flat.dtype, box.first, box.end):
-            begin, piece_end = box.count_before(piece.begin), box.count_before(piece.end)
+            begin = box.count_before(piece.begin)
+            piece_end = box.count_before(piece.end)
             while begin < piece_end:
                 rounds = (box.global_index(begin) - piece.begin) // ROUND
                 origin = piece.begin + rounds * ROUND
                 end = min(box.count_before(origin + WINDOW), piece_end)
                 count = box.global_index(end - 1) + 1 - origin
-                window = self.window(count, flat, draw.parameters[0], key.advance(piece.offset + 4 * rounds))
+                window = self.draw_window(count, flat, draw.parameters[0], key.advance(piece.offset + 4 * rounds))
                 for local, part in box.parts(begin, end):
-                    # A kernel takes at most 8 dims, and a box may have a ninth of size 1.
+                    # Squeezed, since a copy takes at most 8 dims, and a box may have a ninth of size 1.
                     ours = window[part.first - origin :].as_strided(part.sizes, part.strides).squeeze()
                     flat[local : local + part.numel].view(ours.shape).copy_(ours)
                 del window, ours  # before the next is allocated
