@@ -63,6 +63,13 @@ Values log_softmax_backward(const Values& gradient, Values results) {
   return results;
 }
 
+Values softmax_backward(const Values& gradient, Values results) {
+  Value total = 0;
+  for (size_t i = 0; i < results.size(); ++i) total += gradient[i] * results[i];
+  for (size_t i = 0; i < results.size(); ++i) results[i] *= gradient[i] - total;
+  return results;
+}
+
 Work add_scattered(T out, int64_t dim, T index, T source) {
   return [out = out->along(dim), index = index->along(dim), source = source->along(dim)] {
     for (int64_t i = 0; i < index.numel(); ++i) {
@@ -75,6 +82,18 @@ Work add_scattered(T out, int64_t dim, T index, T source) {
 Work copy_each(const aclTensorList* to, const aclTensorList* from) {
   Work work = [] {};
   for (size_t i = 0; i < to->items.size(); ++i) work = both(work, copy(to->items[i], from->items[i]));
+  return work;
+}
+
+Work concatenate(const aclTensorList* list, int64_t dim, T out) {
+  Work work = [] {};
+  aclTensor part = *out;
+  if (dim < 0) dim += part.shape.size();
+  for (T item : list->items) {
+    part.shape = item->shape;
+    work = both(work, copy(&part, item));
+    part.offset += part.shape[dim] * part.strides[dim];
+  }
   return work;
 }
 
@@ -139,6 +158,7 @@ MARKED_OP(aclnnInplaceMaskedFillScalar, ai_cpu::masked_fill(self), map(self, FUN
 
 OP(aclnnInplaceCopy, copy(to, from), T to, T from)
 OP(aclnnForeachCopy, copy_each(to, from), const aclTensorList* from, const aclTensorList* to)
+OP(aclnnCat, concatenate(list, dim, out), const aclTensorList* list, int64_t dim, T out)
 OP(aclnnCast, copy(to, from), T from, int, T to)
 OP(aclnnInplaceFillScalar, sequence(self, value->value, 0), T self, S value)
 OP(aclnnInplaceZero, sequence(self, 0, 0), T self)
@@ -152,6 +172,7 @@ OP(aclnnArgMax, reduction(self, {dim}, out, place_of_largest), T self, int64_t d
 OP(aclnnMaxDim, both(reduction(self, {dim}, values, largest), reduction(self, {dim}, indices, place_of_largest)),
    T self, int64_t dim, bool, T values, T indices)
 OP(aclnnSoftmax, by_line(self, dim, out, softmax), T self, int64_t dim, T out)
+OP(aclnnSoftmaxBackward, by_two_lines(gradient, results, dim, out, softmax_backward), T gradient, T results, int64_t dim, T out)
 OP(aclnnLogSoftmax, by_line(self, dim, out, log_softmax), T self, int64_t dim, T out)
 OP(aclnnLogSoftmaxBackward, by_two_lines(gradient, results, dim, out, log_softmax_backward), T gradient, T results, int64_t dim, T out)
 MARKED_OP(aclnnSearchSorted, ai_cpu::search_sorted(), search_sorted(sorted, self, right, out), T sorted, T self, bool, bool right, T, T out)

@@ -4,11 +4,13 @@ import oracle
 import pytest
 import torch
 from cann_standin import control
-from helpers import assert_same, state
-from machine import CAN_CAPTURE, OPERATOR, TENSOR_SEEDS, captured, fills, only_if
+from helpers import assert_same, python, state
+from machine import CAN_CAPTURE, IS_950, OPERATOR, TENSOR_SEEDS, captured, fills, only_if
 
 import torch_ascend_ops as ao
 from torch_ascend_ops.routes import choice
+from torch_ascend_ops.routes.ascend.sampler import NpuSampler
+from torch_ascend_ops.routes.jobs import Size
 
 pytestmark = pytest.mark.thorough
 
@@ -106,3 +108,71 @@ def test_the_route_and_a_rows_token_do_not_depend_on_the_batch(proved):
         ]
     assert together == alone and together[:3] == [tokens.tolist()[0] for tokens in among_others]
     assert {key: route for key, route in choice._chosen.items() if key[1].type == "npu"}.items() <= chosen.items()
+
+
+@only_if(OPERATOR)
+def test_a_small_call_proves_only_its_own_variant_and_syncs_no_other_stream(first_use):
+    device_syncs = control.get("device_syncs")
+    ao.stateless_exponential(9, 1, dtype=torch.float16, device="npu")
+    assert [job.variant[:2] for _, job, _ in choice._faults] == [(torch.float16, Size.SMALL)]
+    assert control.get("device_syncs") == device_syncs
+
+
+@only_if(CAN_CAPTURE and OPERATOR == TENSOR_SEEDS)
+def test_a_route_that_fails_in_long_rows_loses_its_short_rows_too(first_use, monkeypatch):
+    """Only in that dtype. The short rows' next route is proved at once, so that they can still be captured."""
+    rows, sample_probs = [], NpuSampler.sample_probs
+
+    def wrong_in_long_rows(self, probs, keys):
+        rows.append(probs.dtype)
+        return sample_probs(self, probs, keys) + (probs.dtype == torch.bfloat16 and probs.shape[1] > Size.SMALL)
+
+    monkeypatch.setattr(NpuSampler, "sample_probs", wrong_in_long_rows)
+    short, long, seeds = torch.rand(2, 50), torch.rand(2, 20_000).bfloat16(), torch.arange(2)
+    there, seeds_there = [short.bfloat16().npu(), short.npu()], seeds.npu()
+
+    def sample_short_rows():
+        return [ao.sample_from_probs(probs, seeds_there, seeds_there) for probs in there]
+
+    sample_short_rows()
+    state_before = choice.choice_state(seeds_there.device)
+    assert not first_use
+    assert_same(ao.sample_from_probs(long.npu(), seeds, seeds), ao.sample_from_probs(long, seeds, seeds))
+    (warning,) = first_use
+    assert "in torch.bfloat16 runs through torch ops" in str(warning.message)
+    assert choice.choice_state(seeds_there.device) != state_before
+    rows.clear()
+    graph, tokens = captured(sample_short_rows)
+    graph.replay()
+    assert rows == [torch.float32]
+    assert_same(tokens[0], ao.sample_from_probs(short.bfloat16(), seeds, seeds))
+
+
+DEAD_QUEUE = """
+import contextlib, warnings, torch, torch_ascend_ops as ao
+from cann_standin import control
+warnings.simplefilter("error", ao.RouteWarning)
+seeds, elsewhere = torch.arange(4).npu(), torch.arange(4).to("npu:1")
+ao.stateless_uniform(4, 1, device="npu")
+with contextlib.ExitStack() as stack:
+    if {by_the_user}:  # so the proof meets no error, only wrong values
+        with contextlib.suppress(Exception), control.switched(fail_phase2=1):
+            (seeds + 1).cpu()
+    else:
+        stack.enter_context(control.switched(fail_phase2=3))
+    for call in [lambda: ao.fold_in(seeds, seeds)] * 2 + [lambda: ao.stateless_uniform(4, 1, device="npu")]:
+        try:
+            call()
+        except ao.AscendError as error:
+            print("raised:", repr(error.problem))
+print("elsewhere:", ao.fold_in(elsewhere, 1).tolist() == ao.fold_in(torch.arange(4), 1).tolist())
+"""
+
+
+@only_if(OPERATOR)
+def test_a_proof_on_a_dead_queue_raises_and_so_does_every_later_call():
+    """In a process of its own, which it ruins. The 950 and the A2 each try one way for the queue to die."""
+    printed = python("-c", DEAD_QUEUE.format(by_the_user=IS_950))
+    raised = [line for line in printed.splitlines() if line.startswith("raised:")]
+    assert len(raised) == 3 and all("npu:0 has stopped working" in line for line in raised)
+    assert ("differed" in raised[0]) == IS_950 and "elsewhere: True" in printed

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from . import _torch
 from ._torch import DispatchKeys, key_bits
+from ._torch_tracing import let_npugraphs_capture_writes
 
 __all__ = ["DispatchKeys"]
 
@@ -60,7 +61,7 @@ _tracing_hooks: dict[str, Function] = {}
 
 
 def when_traced(name: str, hook: Function) -> None:
-    """Calls `hook` with the arguments of the kernel `name` each time that it runs on fake or meta tensors."""
+    """Calls `hook` with the arguments of the kernel `name` each time that its fake runs."""
     _tracing_hooks[name] = hook
 
 
@@ -84,8 +85,8 @@ class Kernel:
         self.function, self._fake = _torch.hidden_from_dynamo(function), fake
         name, self.op = _define(schema)
         LIBRARY.impl(name, self.function, "CompositeExplicitAutograd")
-        # Fake tensors use this too. register_fake would slow the import by reading source files.
-        LIBRARY.impl(name, _with_tracing_hook(name, fake), "Meta")
+        # Not a Meta kernel, with which a tracer would refuse host seeds beside a tensor on a device.
+        torch.library.register_fake(self.op, _with_tracing_hook(name, fake), lib=LIBRARY)
         if fake is returns_nothing:
             _torch.always_recompute(self.op)
 
@@ -115,7 +116,7 @@ def kernel(schema: str, fake: Function) -> Callable[[Function], Kernel]:
 
 
 def to_device(schema: str, function: Function, fake: Function) -> Any:
-    """A kernel that is told its result's device, which a Meta kernel could not give. Returns the op."""
+    """A kernel that is told its result's device, and that nothing calls but through its op. Returns the op."""
     name, op = _define(schema)
     LIBRARY.impl(name, function, "CompositeExplicitAutograd")
     torch.library.register_fake(op, fake, lib=LIBRARY)
@@ -124,6 +125,7 @@ def to_device(schema: str, function: Function, fake: Function) -> Any:
 
 def returns_nothing(*arguments: Any) -> None:
     """The fake of a kernel that only writes into an argument."""
+    let_npugraphs_capture_writes()
 
 
 def batch_first(tensor: Tensor, dim: int | None, batch_size: int) -> Tensor:

@@ -13,7 +13,7 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
-from ..core._torch_tracing import device_being_compiled_for
+from ..core._torch_tracing import is_being_compiled
 from ..core.arguments import as_int, shown
 from ..core.key import Key
 from ..core.library import when_traced
@@ -46,7 +46,7 @@ def warm_up(device: torch.device | str | SupportsIndex | None = None) -> None:
 
     It covers every function, dtype and size, under the current backend. With Triton it compiles each kernel, which
     takes minutes until Triton has cached them. To warm up less, make the calls themselves once before capturing.
-    `torch.compile` needs neither.
+    A function that `torch.compile` traces needs neither.
 
     Args:
         device: A device, its name or its index. None is the current accelerator. A CPU needs no warm-up.
@@ -90,8 +90,8 @@ def _choose_outside_the_tracer(op: str, jobs: Sequence[Job], device: torch.devic
 
 def _prove_for(op: str, tensor: Tensor, jobs: Sequence[Job]) -> None:
     """If `tensor` stands for one on a device of this machine that can capture graphs."""
-    device = device_being_compiled_for(tensor)
-    if device is not None and has_graphs(device) and device.index < torch.get_device_module(device).device_count():
+    device = tensor.device
+    if is_being_compiled(tensor) and has_graphs(device) and torch.get_device_module(device).is_available():
         _choose_outside_the_tracer(op, jobs, device)
 
 
@@ -111,7 +111,7 @@ def _variants(job: Job, dtype: torch.dtype, count: int | torch.SymInt, may_be_sh
 def _kinds_of_fill(key: Key, may_be_shard: bool) -> list[Kind]:
     """A symbolic count of seeds may turn out to be one, and so may the count in a shard of the rows."""
     seeds = 1 if key.seed_tensor is None else key.seed_tensor.shape[0]
-    is_on_host = all(device_being_compiled_for(tensor) == CPU for tensor in key.tensors.values())
+    is_on_host = all(tensor.is_cpu for tensor in key.tensors.values())
     with_one_seed = [Kind.FILL if is_on_host else Kind.FILL_WITH_DEVICE_KEY, Kind.FILL_SHARD]
     if isinstance(seeds, torch.SymInt) or (seeds != 1 and may_be_shard):
         return [Kind.FILL_ROWS, *with_one_seed]

@@ -133,7 +133,7 @@ def _run(bench: Bench, fill: _Fill) -> Trial:
     want = torch.ones(shape, dtype=bench.dtype, device=CPU)
     got = _place(want, device, fill.is_strided)
     shard = None if fill.part.box.numel == fill.part.total else fill.part
-    bench.route.fill(got, draw_there, key_there, shard)
+    bench.route.fill(got, draw_there, key_there.read_host_values(device), shard)
     bench.cpu.fill(want, draw, key, shard)
     return Trial(f"{want.numel():,} values of {bench.dtype}", got, want, draw.distribution.device_ulps)
 

@@ -21,5 +21,5 @@ def still_works(device: torch.device) -> bool:
         return torch.equal(target.copy_(source).cpu(), expected)
     except torch.OutOfMemoryError:
         raise
-    except RuntimeError:
+    except Exception:  # also a UnicodeDecodeError, if the text of CANN's error is not UTF-8
         return False
