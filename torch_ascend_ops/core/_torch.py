@@ -91,7 +91,9 @@ def base_of(tensor: Tensor) -> Tensor:
 # The autograd engine copies these objects to the thread that runs a device's backward.
 _stash, _unstash = _find("_C._stash_obj_in_tls"), _find("_C._remove_obj_from_tls")
 _is_stashed, _stashed = _needed("_C._is_key_in_tls"), _needed("_C._get_obj_in_tls")
-_backward_id = _needed("_C._current_graph_task_id")
+# Each call of `backward` has a number, on every thread that works for it.
+backward_id: Callable[[], int] = _needed("_C._current_graph_task_id")
+NO_BACKWARD = -1
 
 
 def leave_for_backward(name: str, value: object) -> None:
@@ -110,7 +112,7 @@ def leave_for_backward(name: str, value: object) -> None:
 
 def left_for_backward(name: str) -> Any:
     """What the thread that called `backward` left. None outside a backward pass."""
-    return _stashed(name)[0] if _stash is not None and _backward_id() != -1 and _is_stashed(name) else None
+    return _stashed(name)[0] if _stash is not None and backward_id() != NO_BACKWARD and _is_stashed(name) else None
 
 
 _recomputed_ops = _find("utils.checkpoint.SAC_IGNORED_OPS")
@@ -190,22 +192,89 @@ def cpu_keys() -> DispatchKeys:
     return _key_set(_key.CPU)
 
 
+def cpu_kernel(op: Any) -> Callable[..., Any]:
+    """The op's CPU kernel, past every mode and every kernel above it."""
+    if _key is None or _key_set is None or not hasattr(op, "_handle"):
+        return lambda *args, **kwargs: op.redispatch(cpu_keys(), *args, **kwargs)
+    return functools.partial(op._handle.redispatch_boxed, cpu_keys())  # the same, with no Python on the way
+
+
+def find_kernel(op: Any, key: str) -> Callable[..., Any] | None:
+    """The kernel that is registered now, as a function of the keys and the arguments. None before torch 2.9."""
+    return torch.library.get_kernel(op, key).call_boxed if hasattr(torch.library, "get_kernel") else None
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[Any]:
+    """Sets an attribute for the length of the block. Yields the original."""
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield original
+    finally:
+        setattr(owner, name, original)
+
+
+def trunc_normal_hook(initialise: Callable[..., Tensor]) -> AbstractContextManager[Any]:
+    """`nn.init.trunc_normal_`, however it was imported, calls `initialise`. Yields the function that it called."""
+    return replaced(torch.nn.init, "_no_grad_trunc_normal_", initialise)
+
+
+@contextmanager
+def seeding_hook(listener: Callable[[int], None]) -> Iterator[None]:
+    """`torch.manual_seed` and `torch.seed`, however they were imported, call `listener(seed)`."""
+
+    def seed_and_tell(seed: int) -> None:
+        seed_device(seed)
+        listener(seed)
+
+    with replaced(torch.random, "_seed_custom_device", seed_and_tell) as seed_device:
+        yield
+
+
+def call_once_initialized(device_module: Any, function: Callable[[], None]) -> None:
+    """Now, or when a module such as `torch.npu` starts, in turn with the seedings that are waiting for that."""
+    device_module._lazy_call(function)
+
+
+def is_same_generator(first: Any, second: Any) -> bool:
+    """The dispatcher may wrap one generator in several Python objects."""
+    return first._cdata == second._cdata
+
+
+def state_bytes(generator: torch.Generator) -> bytes:
+    """A CPU generator's state, read without an op that a mode could see."""
+    state = generator.get_state()
+    with torch._C.DisableTorchFunction():
+        return ctypes.string_at(state.data_ptr(), state.numel())
+
+
+GENERATOR_WORDS = 624  # of a Mersenne Twister. In a state each takes an int64, after three of header.
+
+
+def generator_from_words(words: Tensor) -> torch.Generator:
+    """A CPU generator with these 32-bit words as its state. `manual_seed` would derive them all from one."""
+    generator = torch.Generator()
+    state = generator.get_state()
+    state.view(torch.int64)[3 : 3 + GENERATOR_WORDS] = words
+    return generator.set_state(state)
+
+
 @contextmanager
 def dtensor_hooks(handlers: dict[Any, Any], factory: Callable[..., Tensor]) -> Iterator[None]:
     """DTensors call `handlers[op](op, args, kwargs)`, and are made by `factory(original, torch_function, ...)`."""
     from torch.distributed.tensor import DTensor, _api
 
-    table, original = DTensor._op_dispatcher._custom_op_handlers, _api._dtensor_init_helper
-    replaced = {op: table[op] for op in handlers if op in table}
+    table = DTensor._op_dispatcher._custom_op_handlers
+    original_handlers = {op: table[op] for op in handlers if op in table}
     table.update(handlers)
-    _api._dtensor_init_helper = functools.partial(factory, original)  # type: ignore[assignment]
     try:
-        yield
+        with replaced(_api, "_dtensor_init_helper", functools.partial(factory, _api._dtensor_init_helper)):
+            yield
     finally:
-        _api._dtensor_init_helper = original
         for op in handlers:
             del table[op]
-        table.update(replaced)
+        table.update(original_handlers)
 
 
 _asked_of_dynamo: list[bool] = []

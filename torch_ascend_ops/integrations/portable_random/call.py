@@ -1,50 +1,59 @@
-"""One call of a random op of torch's, and its seed."""
+"""An op of torch's with what its schema says, and one call of it."""
 
 import functools
+import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-import torch
 from torch import Tensor
 
 from ...core import _torch
-from ...core.transfers import CPU, refuse_capture
 from ...errors import InvalidArgumentError
 
 OP = "use_portable_random"
 
 
-@functools.cache
-def _defaults(op: Any) -> dict[str, Any]:
-    """In the schema's order. A schema gives a dtype as a number, so that is left to whoever reads it."""
-    return {each.name: None if each.name == "dtype" else each.default_value for each in _torch.arguments_of(op)}
+class TorchOp:
+    """What depends only on the op, worked out once, so that a call need not."""
+
+    def __init__(self, overload: Any) -> None:
+        self.overload = overload
+        name = overload.name().partition("::")[2].partition(".")[0]
+        self.is_in_place = name.endswith("_")
+        # All the overloads of an op, and its in-place and `_like` forms, are one family.
+        self.family = name.removesuffix("_").removesuffix("_like").removesuffix("_functional")
+        # By name, each argument's position and default. A schema gives a dtype as a number, so that default is None.
+        self.arguments = {
+            each.name: (sys.maxsize if each.kwarg_only else position, None if each.name == "dtype" else each.default_value)
+            for position, each in enumerate(_torch.arguments_of(overload))
+        }
+
+    @staticmethod
+    @functools.cache
+    def of(overload: Any) -> "TorchOp":
+        return TorchOp(overload)
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise InvalidArgumentError(OP, f"{self.overload}: {problem}")
 
 
-class Call(NamedTuple):
-    op: Any
-    arguments: dict[str, Any]  # all of them, by their names in the schema
+class Call:
+    """The arguments as the dispatcher gave them, which leaves out those that have their default."""
 
-    @classmethod
-    def of(cls, op: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None) -> "Call":
-        defaults = _defaults(op)
-        return cls(op, defaults | dict(zip(defaults, args)) | (kwargs or {}))
+    __slots__ = ("args", "kwargs", "op")
+
+    def __init__(self, op: TorchOp, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.op = op
+        self.args = args
+        self.kwargs = kwargs
+
+    def get(self, name: str, otherwise: Any = None) -> Any:
+        """The argument of this name in the schema, or `otherwise` if the op has none."""
+        if name not in self.op.arguments:
+            return otherwise
+        position, default = self.op.arguments[name]
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [each for each in self.arguments.values() if isinstance(each, Tensor)]
-
-    def refuse(self, problem: str) -> NoReturn:
-        raise InvalidArgumentError(OP, f"{self.op}: {problem}")
-
-    def generator(self, device: torch.device) -> torch.Generator | None:
-        """The one on the CPU that a draw on `device` advances. None is torch's own."""
-        refuse_capture(OP, device, f"{self.op} takes its seed on the host. Use a stateless op with a tensor seed")
-        generator = self.arguments.get("generator")
-        if generator is not None and generator.device != CPU:
-            self.refuse(f"generator must be on the CPU, from where it serves any device, got one on {generator.device}")
-        return generator
-
-    def seed(self, device: torch.device) -> int:
-        """What torch's own `random_` gives for one int64."""
-        seed, generator = torch.empty((), dtype=torch.int64, device=CPU), self.generator(device)
-        return torch.ops.aten.random_.default.redispatch(_torch.cpu_keys(), seed, generator=generator).item()
+        return [each for each in (*self.args, *self.kwargs.values()) if isinstance(each, Tensor)]

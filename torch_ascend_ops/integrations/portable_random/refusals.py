@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from ...core import _torch
+from . import data_loading
 from .call import Call
 
 # In eager mode these call aten's ops.
@@ -30,9 +31,10 @@ def _may_draw(op: Any) -> bool:
     takes_chance = any(each.name in ("generator", "keep_prob") for each in _torch.arguments_of(op))
     if not (torch.Tag.nondeterministic_seeded in op.tags or takes_chance):
         return False
-    replays = op.namespace in ("aten", "npu") and ("_backward" in op.name() or "_grad" in op.name())
+    # A backward op repeats the draws of a forward op, which has been refused if it drew.
+    is_backward = op.namespace in ("aten", "npu") and ("_backward" in op.name() or "_grad" in op.name())
     is_made_of_others = op.namespace == "aten" and is_composite(op)  # torch_npu has a composite that draws by itself
-    return not (replays or is_made_of_others or op.namespace in _WRAPPERS or op.name() in _NEVER_DRAW)
+    return not (is_backward or is_made_of_others or op.namespace in _WRAPPERS or op.name() in _NEVER_DRAW)
 
 
 def random_ops() -> list[Any]:
@@ -41,13 +43,8 @@ def random_ops() -> list[Any]:
 
 
 def check_draws_nothing(call: Call) -> None:
-    if not any(call.arguments.get(name) == off for name, off in _OFF.items()):
-        call.refuse(
+    if not data_loading.is_worker() and not any(call.get(name) == off for name, off in _OFF.items()):
+        call.op.refuse(
             "it draws inside its own kernel, so its numbers would depend on the device. Set its dropout to 0, "
             "use the unfused ops of torch.nn.functional, or call use_portable_random(False) first"
         )
-
-
-def guarded_composite(op: Any, *args: Any, **kwargs: Any) -> Any:
-    check_draws_nothing(Call.of(op, args, kwargs))
-    return op.decompose(*args, **kwargs)

@@ -1,0 +1,171 @@
+"""The kernels that stand in for torch's while the mode is on. Each decides who serves a call."""
+
+import functools
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...core import _torch
+from ...core.library import DispatchKeys, is_eager
+from ...core.transfers import CPU
+from . import data_loading, draws, refusals, seeds
+from .call import Call, TorchOp
+from .dropouts import DROPOUTS, dropout_in_one_pass
+from .layers import ATTENTION, LAYERS, RECURRENT, drops
+
+Kernel = Callable[..., Any]
+
+_DEVICES = ("CPU", "PrivateUse1", "CUDA", "XPU", "MPS")
+# torch.func has a dropout of its own at the first. Under vmap, an op that calls dropout reaches only the second.
+_TRANSFORM_KEYS = ("FuncTorchDynamicLayerFrontMode", "FuncTorchVmapMode")
+# The ops that become other ops above autograd.
+_COMPOSITES = DROPOUTS | LAYERS
+_TORCH_NAMES = vars(torch)  # `hasattr` is slow for a name that torch lacks
+
+
+def install(undo: ExitStack) -> None:
+    @functools.cache
+    def library(namespace: str) -> torch.library.Library:
+        new = torch.library.Library(namespace, "IMPL")
+        undo.callback(_torch.destroy_library, new)
+        return new
+
+    dtensor_handlers: dict[Any, Kernel] = dict.fromkeys(_COMPOSITES, _decompose_for_dtensors)
+    for op in map(TorchOp, refusals.random_ops()):
+        ops_library = library(op.overload.namespace)
+        serve = draws.server_of(op)
+        # Every call passes BackendSelect, below autograd and tracers, and just above the kernel of any device.
+        kernel = _guarding_kernel(op) if serve is None else _serving_kernel(op, serve)
+        ops_library.impl(op.overload, kernel, "BackendSelect", with_keyset=True)
+        if serve is not None:
+            dtensor_handlers[op.overload] = functools.partial(_serve_dtensors, op, serve)
+        if refusals.is_composite(op.overload):
+            for device in _DEVICES:
+                ops_library.impl(op.overload, functools.partial(_guard_composite, op), f"Autograd{device}")
+
+    # All are made before any is registered, since each keeps the kernel that it replaces.
+    composites = [(op, key, _composite_kernel(op, key)) for op in _COMPOSITES for key in _keys_of_composite(op)]
+    for overload, key, kernel in composites:
+        library("aten").impl(overload, kernel, key, with_keyset=True)
+    if torch.distributed.is_available():
+        undo.enter_context(_torch.dtensor_hooks(dtensor_handlers, _new_dtensor))
+
+
+def _run_torchs_kernel(keys: DispatchKeys, call: Call) -> Any:
+    # A factory has no tensor to give it a device's key, and its CPU kernel serves any device.
+    keys = _torch.keys_after(keys, "BackendSelect") | _torch.cpu_keys()
+    return call.op.overload.redispatch(keys, *call.args, **call.kwargs)
+
+
+def _refuse_late_torch_npu(op: TorchOp) -> None:
+    op.refuse("torch_npu was imported later, with kernels of its own. Call use_portable_random(True) again")
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_meta
+
+
+def _is_on_cpu(call: Call) -> bool:
+    return call.kwargs.get("device") in (None, CPU) and all(tensor.is_cpu for tensor in call.tensors)
+
+
+def _serving_kernel(op: TorchOp, serve: draws.Server) -> Kernel:
+    knows_npu = "npu" in _TORCH_NAMES
+    may_load_data = op.family in data_loading.FAMILIES
+
+    def kernel(keys: DispatchKeys, *args: Any, **kwargs: Any) -> Any:
+        call = Call(op, args, kwargs)
+        # A meta tensor has no values. The kernel of a sparse or nested one comes back here with its dense values.
+        if data_loading.is_worker() or not (is_eager(keys) or all(map(_is_dense, call.tensors))):
+            return _run_torchs_kernel(keys, call)
+        if not knows_npu and "npu" in _TORCH_NAMES:
+            _refuse_late_torch_npu(op)
+        if may_load_data and data_loading.is_caller() and _is_on_cpu(call):
+            return seeds.advance(call, None, lambda generator: _run_torchs_kernel(keys, call))
+        # Autograd has seen the op already, and has its own rule for it. `no_grad` is too slow to enter for nothing.
+        for argument in args:
+            if isinstance(argument, Tensor) and argument.requires_grad:
+                with torch.no_grad():
+                    return serve(call)
+        return serve(call)
+
+    return kernel
+
+
+def _guarding_kernel(op: TorchOp) -> Kernel:
+    """For an op that we do not serve. It passes if it draws nothing."""
+    knows_npu = "npu" in _TORCH_NAMES
+
+    def kernel(keys: DispatchKeys, *args: Any, **kwargs: Any) -> Any:
+        call = Call(op, args, kwargs)
+        if not any(tensor.is_meta for tensor in call.tensors):
+            if not knows_npu and "npu" in _TORCH_NAMES:
+                _refuse_late_torch_npu(op)
+            if op.overload not in _COMPOSITES:  # their kernels below are ours
+                refusals.check_draws_nothing(call)
+        return _run_torchs_kernel(keys, call)
+
+    return kernel
+
+
+def _guard_composite(op: TorchOp, *args: Any, **kwargs: Any) -> Any:
+    refusals.check_draws_nothing(Call(op, args, kwargs))
+    return op.overload.decompose(*args, **kwargs)
+
+
+def _keys_of_composite(overload: Any) -> list[str]:
+    devices = ["PrivateUse1"] if overload in RECURRENT else _DEVICES
+    keys = [*devices, *(f"Autograd{device}" for device in devices)]
+    if overload is ATTENTION:
+        return [*keys, "FuncTorchVmapMode"]
+    return [*keys, *_TRANSFORM_KEYS] if overload in DROPOUTS else keys
+
+
+def _composite_kernel(overload: Any, key: str) -> Kernel:
+    op = TorchOp.of(overload)
+    ours = _COMPOSITES[overload]
+    original = _torch.find_kernel(overload, key)
+
+    def run_original(keys: DispatchKeys, *args: Any, **kwargs: Any) -> Any:
+        if original is not None:
+            return original(keys, *args, **kwargs)
+        # torch's composite is that kernel, except on an NPU and for native_dropout, which has none.
+        result = overload.decompose(*args, **kwargs)
+        return ours(*args, **kwargs) if result is NotImplemented else result
+
+    def layer_kernel(keys: DispatchKeys, *args: Any, **kwargs: Any) -> Any:
+        if drops(Call(op, args, kwargs)) and not data_loading.is_worker():
+            return ours(*args, **kwargs)
+        return run_original(keys, *args, **kwargs)
+
+    has_one_pass = overload is torch.ops.aten.dropout.default and key not in _TRANSFORM_KEYS
+
+    def dropout_kernel(keys: DispatchKeys, x: Tensor, p: float, train: bool) -> Any:
+        if data_loading.is_worker():
+            return run_original(keys, x, p, train)
+        return dropout_in_one_pass(keys, x, p, train) if has_one_pass else ours(x, p, train)
+
+    return dropout_kernel if overload in DROPOUTS else layer_kernel
+
+
+def _decompose_for_dtensors(overload: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return _COMPOSITES[overload](*args, **kwargs)
+
+
+@torch.no_grad()
+def _serve_dtensors(
+    op: TorchOp, serve: draws.Server, overload: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Left to itself, a DTensor would draw each shard as if it were a whole tensor."""
+    return serve(Call(op, args, kwargs))
+
+
+def _new_dtensor(make: Any, function: Any, *args: Any, **kwargs: Any) -> Tensor:
+    if function not in (torch.rand, torch.randn):
+        return make(function, *args, **kwargs)
+    x = make(torch.empty, *args, **kwargs)
+    with torch.no_grad():
+        return x.uniform_() if function is torch.rand else x.normal_()
