@@ -8,13 +8,14 @@ import cProfile
 import pstats
 import statistics
 import time
+from collections.abc import Iterator
 
 import torch
 import torch_npu
 from cann_standin import control
 from timing import Call, duration, table
 
-import torch_ascend_ops  # noqa: F401
+import torch_ascend_ops as ao
 
 CALLS = 5000
 
@@ -28,22 +29,33 @@ def on_idle_queue(call: Call) -> tuple[float, float]:
     return returned - start, time.perf_counter() - start
 
 
+def cases() -> dict[str, tuple[Call, Call]]:
+    """torch_npu's call, and ours."""
+    x, seed, offset = torch.empty(8, device="npu"), torch.tensor([1]).npu(), torch.tensor([0]).npu()
+    return {
+        "The exponential op": (x.exponential_, lambda: torch.ops.ascend.stateless_exponential_(x, seed, offset)),
+        "Uniform, int seed": (x.uniform_, lambda: ao.stateless_uniform_(x, 1)),
+        "Uniform, seed on the device": (x.uniform_, lambda: ao.stateless_uniform_(x, seed)),
+    }
+
+
+def measure(label: str, calls: tuple[Call, Call]) -> Iterator[list[object]]:
+    calls[1]()  # its proof needs kernels that work
+    with control.switched(idle_kernels=1):
+        runs = [[on_idle_queue(call) for call in calls] for _ in range(CALLS)]
+    for column, until in enumerate(("the call returns", "the launch has reached CANN")):
+        theirs, ours = (statistics.median(run[i][column] for run in runs) for i in range(2))
+        yield [label, until, duration(theirs), duration(ours), f"{ours / theirs:.1f}"]
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--profile", action="store_true", help="also profile our call")
-    x, seed, offset = torch.empty(8, device="npu"), torch.tensor([1]).npu(), torch.tensor([0]).npu()
-    calls = {"torch_npu": x.exponential_, "ours": lambda: torch.ops.ascend.stateless_exponential_(x, seed, offset)}
-    calls["ours"]()  # its proof needs kernels that work
-    with control.switched(idle_kernels=1):
-        runs = [[on_idle_queue(call) for call in calls.values()] for _ in range(CALLS)]
-        rows = []
-        for column, label in enumerate(("the call returns", "the launch has reached CANN")):
-            for summary in (statistics.median, min):
-                theirs, ours = (summary(run[i][column] for run in runs) for i in range(2))
-                rows.append([f"{label} ({summary.__name__})", duration(theirs), duration(ours), f"{ours / theirs:.1f}"])
-        table(torch.npu.get_device_name(), ["Until", "torch_npu's `exponential_`", "Ours", "Ours / theirs"], rows)
-        if parser.parse_args().profile:
-            with cProfile.Profile() as profile:
-                for _ in range(CALLS):
-                    calls["ours"]()
-            pstats.Stats(profile).strip_dirs().sort_stats("tottime").print_stats(15)
+    parser.add_argument("--profile", action="store_true", help="also profile our calls")
+    wants_profile = parser.parse_args().profile
+    rows = (row for label, calls in cases().items() for row in measure(label, calls))
+    table(torch.npu.get_device_name(), ["Call", "Until", "torch_npu's", "Ours", "Ours / theirs"], rows)
+    for _, ours in cases().values() if wants_profile else ():
+        with control.switched(idle_kernels=1), cProfile.Profile() as profile:
+            for _ in range(CALLS):
+                ours()
+        pstats.Stats(profile).strip_dirs().sort_stats("tottime").print_stats(15)

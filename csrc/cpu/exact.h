@@ -24,10 +24,10 @@ OPERATOR_OF_FOUR(-)
 OPERATOR_OF_FOUR(*)
 #undef OPERATOR_OF_FOUR
 
-// Highest power first.
-template <int kCount>
-[[gnu::always_inline]] inline Four polynomial(const Four& x, const float (&coefficients)[kCount]) {
-  Four total = x * coefficients[0] + coefficients[1];
+// Highest power first. `x` is a vector, or four.
+template <class Vectors, int kCount>
+[[gnu::always_inline]] inline Vectors polynomial(const Vectors& x, const float (&coefficients)[kCount]) {
+  Vectors total = x * coefficients[0] + coefficients[1];
 #pragma GCC unroll 16
   for (int i = 2; i < kCount; ++i) total = total * x + coefficients[i];
   return total;
@@ -43,15 +43,21 @@ inline Split split(F32 x) {
   return {(F32)((I32)x - exponent) - 1.0f, __builtin_convertvector(exponent, F32)};
 }
 
+constexpr float kExactLogSeries[] = {0x1.6fccc8p-4f, -0x1.277688p-3f, 0x1.30d188p-3f, -0x1.52fb1p-3f,
+                                0x1.98da1ap-3f, -0x1.0006c6p-2f, 0x1.5556e8p-2f, -0x1.fffff4p-2f};
+
+// `series` is the polynomial of `kExactLogSeries` at `x.f`.
+[[gnu::always_inline]] inline F32 finish_log(F32 series, const Split& x) {
+  return (series * (x.f * x.f) + x.f) + x.exponent * (0x1.62e43p-1f * 0x1p-23f);
+}
+
+[[gnu::always_inline]] inline F32 log_of(const Split& x) { return finish_log(polynomial(x.f, kExactLogSeries), x); }
+
 [[gnu::always_inline]] inline Four log_of(const Split (&parts)[4]) {
-  static constexpr float kSeries[] = {0x1.6fccc8p-4f, -0x1.277688p-3f, 0x1.30d188p-3f, -0x1.52fb1p-3f,
-                                      0x1.98da1ap-3f, -0x1.0006c6p-2f, 0x1.5556e8p-2f, -0x1.fffff4p-2f};
   Four f;
   EACH_OF_FOUR(c) f.at[c] = parts[c].f;
-  Four log = polynomial(f, kSeries);
-  EACH_OF_FOUR(c) {
-    log.at[c] = (log.at[c] * (f.at[c] * f.at[c]) + f.at[c]) + parts[c].exponent * (0x1.62e43p-1f * 0x1p-23f);
-  }
+  Four log = polynomial(f, kExactLogSeries);
+  EACH_OF_FOUR(c) log.at[c] = finish_log(log.at[c], parts[c]);
   return log;
 }
 

@@ -1,4 +1,4 @@
-// Philox4x32-10, many lanes at once: for the rounds' counters (block, lane, 0), and the line's (lane, epoch, 0, 0).
+// Philox4x32-10, many lanes at once: for a grid's counters (block, lane, last word), and the line's (lane, epoch, 0, 0).
 
 constexpr int kInterleave = 4;  // independent vectors, to hide the latency of the multiplies
 constexpr int kBatch = kInterleave * kWidth;
@@ -17,9 +17,9 @@ inline uint32_t mix(uint32_t a, uint32_t b, uint32_t key) { return a ^ (b ^ key)
 class Philox {
  public:
   // Only the lane varies, so half of the first two rounds is scalar. It is folded into the keys.
-  Philox(uint64_t seed, uint64_t block) {
+  Philox(uint64_t seed, uint64_t block, uint32_t last_word = 0) {
     const auto first = multiply_wide(uint32_t(block), kMultiplier0),
-               second = multiply_wide(first.high ^ uint32_t(seed >> 32), kMultiplier1);
+               second = multiply_wide(first.high ^ last_word ^ uint32_t(seed >> 32), kMultiplier1);
     set_keys(seed, {{uint32_t(block >> 32), 0}, {second.high, first.low}, {second.low, 0}});
   }
 

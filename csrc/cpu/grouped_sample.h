@@ -1,0 +1,100 @@
+// `sample`: the grouped race among the tokens that the filters keep.
+//
+// Top-k and top-p keep the highest ranks. So the winner among all tokens, if it is kept, is the winner among those
+// kept; and if it is not, neither is any token ranked below it. The race runs first, and the filters check its winner.
+
+class GroupedSampler {
+ public:
+  explicit GroupedSampler(const Matrix& logits)
+      : row_(logits), race_(row_), candidates_(row_.padded_groups() * kRaceGroup) {}
+
+  // The token of row `r`, as a ticket.
+  int64_t sample(int64_t r, uint64_t seed, uint64_t position, const RowSettings& settings) {
+    const float largest = row_.open(r);
+    if (!(largest < kInfinity)) return kInvalidTicket;
+    if (largest == -kInfinity) return kNoTicket;
+    const int32_t token = settings.temperature == 0 ? first_with(largest) : draw(largest, seed, position, settings);
+    return int64_t{1} << 31 | (kTokenMask - token);
+  }
+
+ private:
+  int32_t first_with(float logit) {
+    const int64_t g = std::find(row_.maxima(), row_.maxima() + row_.groups(), logit) - row_.maxima();
+    const float* logits = row_.group(g);
+    return g * kRaceGroup + (std::find(logits, logits + kRaceGroup, logit) - logits);
+  }
+
+  int32_t draw(float largest, uint64_t seed, uint64_t position, const RowSettings& settings) {
+    const Exponents exponents(largest, settings.temperature);
+    const MinP min_p{Softmax(largest, settings.temperature), settings.min_p};
+    const MinP survivors{min_p.softmax, settings.min_p_first ? settings.min_p : 0};  // those that top-k and top-p see
+    const float too_light = min_p.is_on() ? std::max(min_p.softmax.logit_below(settings.min_p), kLowestFinite) : kLowestFinite;
+
+    // A large k costs less to check than to select, unless top-p needs to know where it ends.
+    const int64_t k = settings.top_k > 0 && settings.top_k < row_.columns() ? settings.top_k : 0;
+    const bool has_top_p = settings.top_p < 1;
+    const bool checks_k = k && !has_top_p && 4 * k > row_.groups() && row_.groups() > 16;
+    Ranks candidates = Ranks::from(survivors.is_on() ? too_light : kLowestFinite);
+    if (k && !checks_k) candidates.lowest = find_kth_logit(k, survivors, candidates.lowest);
+
+    race_.start(seed, position);
+    Ranks ranks = Ranks::from(std::max(candidates.lowest, too_light));
+    int32_t winner = race_.find_winner(exponents, ranks, min_p);
+    if (has_top_p) {
+      Nucleus nucleus(row_, exponents, survivors, candidates, settings.top_p);
+      while (!nucleus.holds_token_below(ranks = Ranks::above(row_.logit(winner), winner))) {
+        winner = race_.find_winner(exponents, ranks, min_p);
+      }
+    } else if (checks_k) {
+      while (has_at_least(k, ranks = Ranks::from(next_above(row_.logit(winner))), survivors)) {
+        winner = race_.find_winner(exponents, ranks, min_p);
+      }
+    }
+    return winner;
+  }
+
+  // Whether that many of the survivors have a logit from `ranks.lowest` up.
+  bool has_at_least(int64_t count, Ranks ranks, const MinP& survivors) {
+    Count found;
+    int64_t groups_seen = 0;
+    row_.for_each_group(ranks, [&](int64_t g) {
+      const float* logits = row_.group(g);
+      for (int i = 0; i < kRaceGroup; i += kWidth) {
+        const F32 x = load<F32>(logits + i);
+        found.add(x, (x >= ranks.lowest) & survivors.keeps(x));
+      }
+      return ++groups_seen % 32 || found.total() < count;
+    });
+    return found.total() >= count;
+  }
+
+  // The k-th largest logit of the survivors, none of which is below `lowest`. `lowest` if there are fewer.
+  float find_kth_logit(int64_t k, const MinP& survivors, float lowest) {
+    float* values = candidates_.values();
+    float floor = lowest;  // the result, unless k survivors lie above it
+    if (k <= row_.groups()) {
+      // The k-th largest of the groups' maxima is a lower bound, if all that reach it surely survive.
+      std::copy_n(row_.maxima(), row_.groups(), values);
+      const float bound = candidates_.select<Count>(row_.groups(), k).value;
+      const bool all_survive = survivors.softmax.weight_of(splat<F32>(bound))[0] >= survivors.least_weight * 1.0001f;
+      if (all_survive) floor = std::max(floor, bound);
+    }
+    const Ranks above = Ranks::from(next_above(floor));
+    int64_t count = 0;
+    row_.for_each_group(above, [&](int64_t g) {
+      const float* logits = row_.group(g);
+      for (int i = 0; i < kRaceGroup; i += kWidth) {
+        const F32 x = load<F32>(logits + i);
+        const Mask keep = less((x >= above.lowest) & survivors.keeps(x), I32{});
+        store(values + count, compress((U32)x, keep));
+        count += count_of(keep);
+      }
+      return true;
+    });
+    return count < k ? floor : candidates_.select<Count>(count, k).value;
+  }
+
+  GroupedRow row_;
+  GroupedRace race_;
+  Candidates candidates_;
+};

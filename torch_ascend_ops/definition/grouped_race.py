@@ -1,0 +1,71 @@
+"""The grouped race, which defines `sample`. docs/sampling.md has the formulas.
+
+Each token has its own exponential noise, and the largest `logit / temperature - ln(noise)` wins. The noise is made from
+the top down: one word gives the least noise among a group of 64 tokens, so a kernel can rule most groups out unseen.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from . import exact
+from .division import divide
+from .philox import TensorPhilox
+
+GROUP = 64  # tokens
+# The last word of Philox's counter, which keeps these words apart from each other and from every other draw's.
+GROUP_DOMAIN = 2
+TOKEN_DOMAIN = 3
+
+# At these temperatures the logits are scaled first, so that the reciprocal stays a normal number.
+SHRINKING_TEMPERATURE = 2.0**100
+LIFTING_TEMPERATURE = 2.0**-100
+
+
+def _words(seeds: Tensor, positions: Tensor, count: int, domain: int) -> Tensor:
+    """The first `count` words of each row, as int64. Each 64 are the first words of 16 blocks, then their second..."""
+    shape = len(seeds), math.ceil(count / GROUP) * 16
+    blocks = torch.arange(shape[1], device=seeds.device)
+    seeds, positions, blocks = (each.expand(shape).reshape(-1) for each in (seeds[:, None], positions[:, None], blocks))
+    words = TensorPhilox(seeds, len(blocks), seeds.device)(positions, blocks, domain)
+    return torch.stack([each.view(shape[0], -1, 16) for each in words], 2).view(shape[0], -1)[:, :count]
+
+
+def _exponential(u: Tensor) -> Tensor:
+    """-ln(1 - u), with all its digits however small u is."""
+    u = u.clamp(max=1 - 2.0**-24)
+    f, exponent = exact.split(1 - u)
+    is_small = u < 0.25
+    return -exact.log(torch.where(is_small, -u, f), exponent.masked_fill_(is_small, 0.0))
+
+
+def noise(seeds: Tensor, positions: Tensor, vocabulary: int) -> Tensor:
+    """Independent exponential values at rate 1, as float32 [rows, vocabulary], for int64 seeds and positions [rows].
+
+    The least of 64 such values is exponential at rate 64, at a uniform place. The others exceed it by one at rate 1.
+    """
+    groups = math.ceil(vocabulary / GROUP)
+    group_words = _words(seeds, positions, groups, GROUP_DOMAIN)[..., None]
+    token_words = _words(seeds, positions, groups * GROUP, TOKEN_DOMAIN).view(len(seeds), groups, GROUP)
+    own = token_words.float().mul_(2.0**-32).add_(2.0**-33)
+    # The word's low 6 bits are the least's place, and its others the least's size. A token's own word refines that.
+    upper_bits = (group_words & -GROUP).float().mul_(1 / GROUP)
+    least = _exponential((own + upper_bits).mul_(2.0**-26)).mul_(1 / GROUP)
+    is_least = (group_words & GROUP - 1) == torch.arange(GROUP, device=seeds.device)
+    excess = _exponential(own).masked_fill_(is_least, 0.0)
+    return least.add_(excess).view(len(seeds), -1)[:, :vocabulary]
+
+
+def exponents(logits: Tensor, largest: Tensor, temperature: Tensor) -> Tensor:
+    """About `(logits - largest) / temperature`, by one reciprocal for each row. The temperature is above 0."""
+    shrink = torch.ones_like(temperature).masked_fill_(temperature >= SHRINKING_TEMPERATURE, 0.25)
+    lift = torch.ones_like(temperature).masked_fill_(temperature < LIFTING_TEMPERATURE, 2.0**64)
+    reciprocal = divide(torch.ones_like(temperature), temperature * shrink * lift)
+    return (logits * shrink).sub_(largest * shrink).mul_(lift).mul_(reciprocal)
+
+
+def scores(logits: Tensor, largest: Tensor, temperature: Tensor, seeds: Tensor, positions: Tensor) -> Tensor:
+    """Each token's score, for float32 logits [rows, vocabulary]. `largest` and `temperature` are [rows, 1]."""
+    log_noise = exact.log(*exact.split(noise(seeds, positions, logits.shape[1])))
+    return exponents(logits, largest, temperature).sub_(log_noise)
