@@ -11,9 +11,11 @@ from torch_ascend_ops.core.box import Box, Shard
 from torch_ascend_ops.core.key import Key
 from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, Draw
 from torch_ascend_ops.routes import choice
+from torch_ascend_ops.routes.host import Host
 from torch_ascend_ops.routes.jobs import FILLS, Job, Kind, Size, Variant, every_job
 from torch_ascend_ops.routes.machine import Machine
 from torch_ascend_ops.routes.proof import fault_of
+from torch_ascend_ops.routes.slabs import fill_from_digits
 
 CPU, CORES = torch.device("cpu"), 72
 
@@ -113,6 +115,27 @@ WHERE_REAL_CALLS_GO = {
 @pytest.mark.parametrize("name", WHERE_REAL_CALLS_GO)
 def test_the_proofs_go_where_real_calls_go(name):
     assert "differed" in fault_when(*WHERE_REAL_CALLS_GO[name])
+
+
+@pytest.mark.parametrize("name", ["bernoulli", "bernoulli_of_tensor"])
+@pytest.mark.parametrize("kind", FILLS)
+@pytest.mark.parametrize("guess", [0.0, 1 - 2**-23])
+def test_a_bernoulli_that_guesses_a_later_digit_is_refused(name, kind, guess):
+    """The last that its p can tell: a number has three digits, and a float32 tensor little more than one."""
+
+    class Guessing(Host):
+        def fill(self, out, draw, key, shard):
+            def transform(digits, *rest):
+                guessed = 2 if name == "bernoulli" else 1
+                return draw.distribution.transform(
+                    lambda place: digits(place).fill_(guess) if place == guessed else digits(place), *rest
+                )
+
+            wrong = draw._replace(distribution=draw.distribution._replace(transform=transform))
+            fill_from_digits(out, wrong, key, shard, CPU, choice.NATIVE_CPU.fill_contiguous)
+
+    job = Job(kind, name).variants()[0]
+    assert fault_of(Guessing(choice.route_for), choice.NATIVE_CPU, job, CPU).startswith(("99 values", "297 values"))
 
 
 @given(

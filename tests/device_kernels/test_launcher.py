@@ -11,7 +11,7 @@ from torch_ascend_ops.core.box import Box, Shard
 from torch_ascend_ops.core.key import Key
 from torch_ascend_ops.definition.distributions import NOISE
 from torch_ascend_ops.definition.sampler_settings import Settings
-from torch_ascend_ops.routes.choice import route_for
+from torch_ascend_ops.routes.choice import forget_choices, route_for
 from torch_ascend_ops.routes.jobs import Job, Kind
 
 VOCABULARY = 151_936
@@ -62,7 +62,7 @@ def test_a_shard():
 
     def fill(seed):
         out, key = torch.empty(50, 100, device=seed.device), Key("test", seed, 0, None, 0).read_host_values(seed.device)
-        route_for("test", Job(Kind.FILL_SHARD, "exponential"), seed.device).fill(out, NOISE, key, shard)
+        route_for("test", Job.of_fill(out, NOISE, key, shard), seed.device).fill(out, NOISE, key, shard)
         return out
 
     check_eager_and_replayed(fill, torch.tensor([[1]]), torch.tensor([[2]]), ["fill_box"])
@@ -96,7 +96,7 @@ def test_dropout_is_one_launch():
 
 def test_the_kept_tokens():
     def kept(logits, min_p):
-        route = route_for("test", Job(Kind.KEPT), logits.device)
+        route = route_for("test", Job.of(Kind.KEPT, logits), logits.device)
         return route.kept_tokens("test", logits, Settings(0.5, 50, 0.95, min_p)).mask
 
     first, later = ([torch.randn(3, 50_000), torch.rand(3) / 2] for _ in range(2))
@@ -156,3 +156,15 @@ def test_a_decode_step_is_captured_and_replays_to_the_tokens_of_the_cpu():
 
     first, later = ([*step_inputs(64, torch.bfloat16), torch.randint(5, (64,)) / 4] for _ in range(2))
     check_eager_and_replayed(step, first, later, ["survey", "plan_rows", "race_logits", "decide"])
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="torch_npu has no npugraph_ex")
+def test_npugraph_ex_captures_the_kernels_at_the_first_call():
+    def step(x, seed):
+        return ao.stateless_dropout(x, seed, 0.1)
+
+    forget_choices()
+    compiled = torch.compile(step, backend="npugraph_ex", fullgraph=True)
+    for seed in torch.tensor([[1], [2]]):
+        x = torch.randn(3, 2500).bfloat16()
+        assert torch.equal(compiled(x.npu(), seed.npu()).cpu(), step(x, seed))

@@ -8,9 +8,11 @@ from helpers import assert_same, python, state
 from machine import CAN_CAPTURE, IS_950, OPERATOR, TENSOR_SEEDS, captured, fills, only_if
 
 import torch_ascend_ops as ao
+from torch_ascend_ops.definition import division
 from torch_ascend_ops.routes import choice
 from torch_ascend_ops.routes.ascend.sampler import NpuSampler
-from torch_ascend_ops.routes.jobs import Size
+from torch_ascend_ops.routes.jobs import Job, Kind, Size
+from torch_ascend_ops.routes.proof import fault_of
 
 pytestmark = pytest.mark.thorough
 
@@ -146,6 +148,16 @@ def test_a_route_that_fails_in_long_rows_loses_its_short_rows_too(first_use, mon
     graph.replay()
     assert rows == [torch.float32]
     assert_same(tokens[0], ao.sample_from_probs(short.bfloat16(), seeds, seeds))
+
+
+@only_if(OPERATOR and not IS_950)  # whose torch.div corrects itself
+@pytest.mark.parametrize("kind", [Kind.PROBS, Kind.LOGITS, Kind.TOP_TOKENS, Kind.KEPT])
+def test_a_sampler_that_trusts_the_chips_division_is_refused(proved, monkeypatch, kind):
+    job, device = Job(kind).variants()[0], torch.device("npu", 0)
+    route = choice.route_for("test", job, device)
+    monkeypatch.setattr(division, "divides_exactly", lambda tensor: True)
+    expected = "masses differed" if kind is Kind.KEPT else "near ties differed"
+    assert fault_of(route, choice.NATIVE_CPU, job, device).startswith(expected)
 
 
 DEAD_QUEUE = """

@@ -17,11 +17,13 @@ from ..core._torch_tracing import is_being_compiled
 from ..core.arguments import as_int, shown
 from ..core.key import Key
 from ..core.library import when_traced
+from ..core.placement import Placement
 from ..core.transfers import CPU, has_graphs, is_capturing
 from ..definition.distributions import DISTRIBUTIONS, RANDINT
 from ..errors import InvalidArgumentError
 from ..routes.choice import route_for
-from ..routes.jobs import ELEMENTWISE, TICKETS_JOB, Job, Kind, Size, dtype_of, every_job
+from ..routes.jobs import TICKETS_JOB, Job, Kind, Size, every_job, measure
+from .draws.arguments import split_arguments
 
 OP = "warm_up"
 
@@ -35,7 +37,7 @@ def _as_device(device: torch.device | str | SupportsIndex | None) -> torch.devic
     elif not isinstance(device, torch.device):
         device = as_int(OP, "device", device)
     try:
-        return torch.empty(0, device=device).device  # type: ignore[arg-type]
+        return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:  # torch raises each of these for an absent device
         allowed = 'a device of this machine, such as "npu:0"'
         raise InvalidArgumentError(OP, f"device must be {allowed}, got {shown(device)}: {error}") from None
@@ -97,7 +99,7 @@ def _prove_for(op: str, tensor: Tensor, jobs: Sequence[Job]) -> None:
 
 def _variants(job: Job, dtype: torch.dtype, count: int | torch.SymInt, may_be_shard: bool = False) -> list[Job]:
     """Those that a traced call may take. A symbolic count may be of any size, and looking at it would add a guard."""
-    sizes = list(Size) if isinstance(count, torch.SymInt) else [Size.of(count, job.distribution)]
+    sizes = list(Size) if isinstance(count, torch.SymInt) else [Size.of(count)]
     return [
         each
         for each in job.variants()
@@ -118,20 +120,21 @@ def _kinds_of_fill(key: Key, may_be_shard: bool) -> list[Kind]:
     return with_one_seed if seeds == 1 else [Kind.FILL_ROWS]
 
 
-def _trace_fill(x: Tensor, op: str, distribution: str, *arguments: Any) -> None:
-    """`arguments` are the rest of a Source, and then a Placement."""
+def _trace_fill(x: Tensor, *arguments: Any) -> None:
+    """`arguments` are a Source, and then a Placement."""
+    source, placement_fields = split_arguments(arguments)
+    distribution = source.distribution
     if distribution in DISTRIBUTIONS:
-        key = Key(op, *arguments[3:7])
-        may_be_shard = len(arguments[7]) > 0
-        kinds = _kinds_of_fill(key, may_be_shard)
-        jobs = [job for kind in kinds for job in _variants(Job(kind, distribution), x.dtype, x.numel(), may_be_shard)]
-        _prove_for(op, x, jobs)
+        may_be_shard = len(Placement(*placement_fields).whole) > 0
+        kinds = _kinds_of_fill(source.key, may_be_shard)
+        words = x.numel() * DISTRIBUTIONS[distribution].words_per_value
+        jobs = [job for kind in kinds for job in _variants(Job(kind, distribution), x.dtype, words, may_be_shard)]
+        _prove_for(source.op, x, jobs)
 
 
 def _trace(kind: Kind, op: str, operand: Tensor, *arguments: Any) -> None:
     """For a kernel whose first argument is the operand of its one job."""
-    count = operand.numel() if kind in ELEMENTWISE or not operand.dim() else operand.shape[-1]
-    _prove_for(op, operand, _variants(Job(kind), dtype_of(kind, operand), count))
+    _prove_for(op, operand, _variants(Job(kind), *measure(kind, operand)))
 
 
 def _trace_fold_in(seeds: Tensor, ids: Tensor) -> None:
@@ -146,16 +149,15 @@ def _trace_with_replacement(probs: Tensor, count: int, *key_fields: Any) -> None
     """The kernel folds the offset into the seed, draws an integer for each sample, and searches with those."""
     key = Key("multinomial", *key_fields)
     _trace(Kind.WITH_REPLACEMENT, key.op, probs)
-    draws = count * (probs.shape[0] if probs.dim() > 1 else 1)
+    words = RANDINT.words_per_value * count * (probs.shape[0] if probs.dim() > 1 else 1)
     kinds = _kinds_of_fill(key, may_be_shard=False)
-    _prove_for(key.op, probs, [job for kind in kinds for job in _variants(Job(kind, RANDINT.name), torch.int64, draws)])
+    _prove_for(key.op, probs, [job for kind in kinds for job in _variants(Job(kind, RANDINT.name), torch.int64, words)])
     seeds = 1 if key.seed_tensor is None else key.seed_tensor.numel()
     for tensor in key.tensors.values():
         _prove_for(key.op, tensor, _variants(Job(Kind.FOLD_IN), torch.int64, seeds))
 
 
 when_traced("_draw", lambda x, operand, *arguments: _trace_fill(x, *arguments))
-when_traced("_dropped", _trace_fill)
 when_traced("_dropped_with_seed", _trace_fill)
 when_traced("_fold_seeds", _trace_fold_in)
 when_traced("_order", functools.partial(_trace, Kind.ORDER, "stateless_randperm"))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..core.box import Shard
 from ..core.key import Key
-from ..definition.distributions import DISTRIBUTIONS, EXPONENTIAL, RANDINT, Draw
+from ..definition.distributions import DISTRIBUTIONS, EXPONENTIAL, Draw
 from ..definition.sampler_settings import Settings
 from ..definition.stream import DTYPES, ROUND
 
@@ -31,7 +31,7 @@ class Kind(str, Enum):
 
 FILLS = (Kind.FILL, Kind.FILL_WITH_DEVICE_KEY, Kind.FILL_SHARD, Kind.FILL_ROWS)
 # These see a tensor as a flat list of elements. The others, but for the fills, work row by row.
-ELEMENTWISE = (Kind.FOLD_IN, Kind.FINE_NOISE)
+_ELEMENTWISE = (Kind.FOLD_IN, Kind.FINE_NOISE)
 _ONLY_DTYPE = {Kind.FOLD_IN: torch.int64, Kind.ORDER: torch.int64, Kind.FINE_NOISE: torch.float32}
 
 
@@ -47,10 +47,9 @@ class Size(IntEnum):
     UNBOUNDED = 2**66
 
     @staticmethod
-    def of(count: int, distribution: str = "") -> "Size":
-        words = 4 * count if distribution == RANDINT.name else count
+    def of(count: int) -> "Size":
         for size in _SIZES:
-            if words <= size:
+            if count <= size:
                 break
         return size
 
@@ -87,14 +86,14 @@ class Job(NamedTuple):
             kind = Kind.FILL
         else:
             kind = Kind.FILL_WITH_DEVICE_KEY
-        name = draw.distribution.name
-        return cls(kind, name, Variant(out.dtype, Size.of(out.numel(), name), shard is not None))
+        size = Size.of(out.numel() * draw.distribution.words_per_value)
+        return cls(kind, draw.distribution.name, Variant(out.dtype, size, shard is not None))
 
     @classmethod
     def of(cls, kind: Kind, operand: Tensor, settings: Settings | None = None) -> "Job":
         """Any job but a fill. `operand` is its largest tensor."""
-        count = operand.numel() if kind in ELEMENTWISE or not operand.dim() else operand.shape[-1]
-        return cls(kind, "", Variant(dtype_of(kind, operand), Size.of(count)))
+        dtype, count = measure(kind, operand)
+        return cls(kind, "", Variant(dtype, Size.of(count)))
 
     def variants(self) -> tuple["Job", ...]:
         """The jobs with a variant that this one stands for, the smaller first."""
@@ -123,9 +122,10 @@ class Job(NamedTuple):
         return f"{self.distribution} {self.kind.value} {dtype}".strip()
 
 
-def dtype_of(kind: Kind, operand: Tensor) -> torch.dtype:
-    """The dtype in which a route does the job."""
-    return _ONLY_DTYPE.get(kind, operand.dtype)
+def measure(kind: Kind, operand: Tensor) -> tuple[torch.dtype, int]:
+    """For any job but a fill: the dtype in which a route does it, and the count that gives its `Size`."""
+    count = operand.numel() if kind in _ELEMENTWISE or not operand.dim() else operand.shape[-1]
+    return _ONLY_DTYPE.get(kind, operand.dtype), count
 
 
 @functools.cache

@@ -6,6 +6,7 @@ from ...errors import AscendError
 from ..base import Route
 from ..jobs import FILLS, Job, Size
 from . import fills, others, samplers
+from .health import launching_one_by_one
 from .trial import SMALLEST_SEED, SMALLEST_TOKEN, Bench, allowed_ulps, ulps_apart
 
 __all__ = ["SMALLEST_SEED", "SMALLEST_TOKEN", "allowed_ulps", "fault_of", "ulps_apart"]
@@ -30,9 +31,10 @@ def fault_of(route: Route, cpu: Route, job: Job, device: torch.device) -> str | 
     # not blamed on the route.
     torch.empty(1, dtype=torch.int32, device=device).cpu()
     try:
-        for each in [job] if job.variant else job.proofs():
-            if difference := _first_difference(route, cpu, each, device):
-                return difference
+        with launching_one_by_one(device):
+            for each in [job] if job.variant else job.proofs():
+                if difference := _first_difference(route, cpu, each, device):
+                    return difference
     except torch.OutOfMemoryError:
         raise  # this says nothing of the route
     except AscendError as error:

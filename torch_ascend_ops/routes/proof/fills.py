@@ -11,6 +11,7 @@ from ...core.box import Box, Shard
 from ...core.key import Key
 from ...core.transfers import CPU
 from ...definition.distributions import (
+    BERNOULLI,
     BERNOULLI_OF_TENSOR,
     DISTRIBUTIONS,
     DROPOUT,
@@ -20,6 +21,7 @@ from ...definition.distributions import (
     UNIT,
     Draw,
 )
+from ...definition.fractions import DIGIT, key_for_digit
 from ...definition.stream import ROUND
 from ..jobs import Kind
 from .trial import EARLY_SEED, OP, Bench, Trial, int64
@@ -41,6 +43,8 @@ class _Fill(NamedTuple):
     example: int = -1  # which of the distribution's
     rows: int = _ROWS
     is_strided: bool = False
+    # For Bernoulli: 1 or -1 puts p just above or below a fraction, so that its later digits decide.
+    side: int = 0
 
 
 def _block(whole: tuple[int, ...], start: tuple[int, ...], shape: tuple[int, ...]) -> Shard:
@@ -88,19 +92,38 @@ def _fills(bench: Bench) -> Iterator[_Fill]:
     if job.kind is Kind.FILL_ROWS and not bench.is_large:
         part = Shard(Box.run(3, 9), 20) if job.variant.is_shard else Shard.whole(9)
         yield _Fill(part, rows=bench.count_busy_tiles())
+    if job.distribution in (BERNOULLI.name, BERNOULLI_OF_TENSOR.name) and not bench.is_large:
+        part = Shard(Box.run(3, 99), 200) if job.variant.is_shard else Shard.whole(99)
+        yield from (_Fill(part, side=side) for side in (1, -1))
     # A long strided tensor is filled shard by shard, by the route of the whole.
     is_split = bench.is_large and not job.variant.is_shard
     if is_split and bench.route.serves(job._replace(kind=Kind.FILL_SHARD), bench.device):
         yield _Fill(Shard(Box.run(77, 3000), 4000))
 
 
-def _draw_of(bench: Bench, example: int) -> Draw:
+def _example(bench: Bench, shape: list[int], example: int) -> Draw:
     distribution = DISTRIBUTIONS[bench.job.distribution]
     parameters = distribution.examples[example]
     if distribution is RANDINT and bench.dtype != torch.int64 and example == 0:
         # A cast that saturates shows in the upper half of the dtype.
         parameters = torch.iinfo(bench.dtype).min + 1, torch.iinfo(bench.dtype).max
-    return Draw.of(OP, distribution.name, bench.dtype, *parameters)
+    draw = Draw.of(OP, distribution.name, bench.dtype, *parameters)
+    if not distribution.takes_operand:
+        return draw
+    operand = bench.draw_noise(1, math.prod(shape)).view(shape) / 2
+    return draw._replace(operand=operand.to(bench.dtype) if bench.dtype.is_floating_point else operand)
+
+
+def _close_call(bench: Bench, key: Key, shape: list[int], shard: Shard | None, side: int) -> Draw:
+    """A Bernoulli draw that the first digit of a fraction cannot decide, which is so for one value in 2^23."""
+    digits = [torch.empty(shape, dtype=torch.float32, device=CPU) for _ in range(3)]
+    for place, values in enumerate(digits):
+        bench.cpu.fill(values, UNIT, key_for_digit(key, place), shard)
+    if bench.job.distribution == BERNOULLI_OF_TENSOR.name:  # each p is in the middle of its fraction's cell
+        return Draw.of(OP, BERNOULLI_OF_TENSOR.name, bench.dtype)._replace(operand=digits[0] + side * 0.5 / DIGIT)
+    central = (digits[2] - 0.5).abs().argmin()  # so that a step to either side stays within the last digit
+    first, second, third = (values.view(-1)[central].item() for values in digits)
+    return Draw.of(OP, BERNOULLI.name, bench.dtype, first + (second + (third + side / 32) / DIGIT) / DIGIT)
 
 
 def _move_key(key: Key, device: torch.device, with_offset: bool) -> Key:
@@ -123,16 +146,12 @@ def _run(bench: Bench, fill: _Fill) -> Trial:
         shape = [fill.rows, *shape]
     is_on_host = kind is Kind.FILL or (kind is Kind.FILL_SHARD and fill.example == 0)
     key_there = key if is_on_host else _move_key(key, device, bench.job.distribution == EXPONENTIAL.name)
-    draw = draw_there = _draw_of(bench, fill.example)
-    if draw.distribution in (DROPOUT, BERNOULLI_OF_TENSOR):
-        operand = bench.draw_noise(1, math.prod(shape)).view(shape) / 2
-        operand = operand.to(bench.dtype) if bench.dtype.is_floating_point else operand
-        draw = draw._replace(operand=operand)
-        draw_there = draw._replace(operand=_place(operand, device, fill.is_strided))
+    shard = None if fill.part.box.numel == fill.part.total else fill.part
+    draw = _close_call(bench, key, shape, shard, fill.side) if fill.side else _example(bench, shape, fill.example)
+    draw_there = draw if draw.operand is None else draw._replace(operand=_place(draw.operand, device, fill.is_strided))
     # Not `empty`, whose memory may still hold the right answer from the last route's proof.
     want = torch.ones(shape, dtype=bench.dtype, device=CPU)
     got = _place(want, device, fill.is_strided)
-    shard = None if fill.part.box.numel == fill.part.total else fill.part
     bench.route.fill(got, draw_there, key_there.read_host_values(device), shard)
     bench.cpu.fill(want, draw, key, shard)
     return Trial(f"{want.numel():,} values of {bench.dtype}", got, want, draw.distribution.device_ulps)

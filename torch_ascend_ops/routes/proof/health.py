@@ -1,12 +1,44 @@
-"""Whether a device still works after a proof has failed on it.
+"""Keeps a failed proof from harming the process unnoticed.
 
 torch_npu's ops and Triton's launches go through a queue. One that fails there raises once, and ends the queue for
 good: every later op is dropped without an error, and its result is whatever the memory held.
 """
 
-import torch
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-from ...core.transfers import CPU
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ...core.transfers import CPU, is_npu
+
+
+class _WaitingForLaunches(TorchFunctionMode):
+    def __init__(self, stream: Any) -> None:
+        super().__init__()
+        self._stream = stream
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = function(*args, **kwargs or {})
+        _ = self._stream.npu_stream  # waits until the queue is empty, but not for the device
+        return result
+
+
+@contextmanager
+def launching_one_by_one(device: torch.device) -> Iterator[None]:
+    """Within the block, each torch op on an NPU leaves the queue before the next one enters.
+
+    An op that enters just as the queue ends stays in it, and then every sync waits forever, even the one at exit.
+    """
+    if not is_npu(device):
+        yield
+        return
+    npu = torch.get_device_module(device)
+    with npu.device(device), _WaitingForLaunches(npu.current_stream()):
+        yield
 
 
 def still_works(device: torch.device) -> bool:

@@ -9,13 +9,17 @@ from torch import Tensor
 from ...core.box import Shard
 from ...core.key import Key, RowKeys
 from ...core.transfers import CPU
+from ...definition import sampling
+from ...definition.fine_noise import COARSE_BELOW
 from ...definition.sampler_settings import Settings
 from ...definition.stream import offset_increment
 from ...definition.tickets import tokens_of, top_tokens_of
 from ..jobs import Kind, Size
+from ..plain import PlainTorch
 from .trial import EARLY_SEED, EARLY_TOKEN, LONG_ROW, OP, SMALLEST_SEED, SMALLEST_TOKEN, Bench, Trial, int64
 
 _SHORT_ROW = 300
+_DEAD_HEATS = 48  # rows
 _TWO_TILES = 1100
 _SHORTLISTED_ROW = 20_100  # from about here on, top-k and top-p work from a shortlist of each row
 
@@ -41,7 +45,7 @@ def _odd_weights(bench: Bench) -> Tensor:
     return weights.to(bench.dtype)
 
 
-def _photo_finish(bench: Bench) -> tuple[Tensor, int]:
+def _smallest_noise_races(bench: Bench) -> tuple[Tensor, int]:
     """Two rows, and their seed. The token with the smallest noise just wins, then just loses to the last token."""
     seed, token = (SMALLEST_SEED, SMALLEST_TOKEN) if bench.is_large else (EARLY_SEED, EARLY_TOKEN)
     noise = bench.cpu.fine_noise(Key.of_ints(OP, seed), Shard.whole(_longest_row(bench)), CPU)
@@ -49,6 +53,21 @@ def _photo_finish(bench: Bench) -> tuple[Tensor, int]:
     weights[:, -1] = noise[-1]
     weights[:, token] = noise[token] * noise.new_tensor([1.01, 0.99])
     return weights, seed
+
+
+def _dead_heats(bench: Bench) -> Iterator[tuple[Tensor, Tensor, RowKeys]]:
+    """Weights whose scores all lie within an ulp or two, so that a quotient's last bit decides; their noise and keys.
+
+    The noise is the device's own, as its logarithm may differ from the CPU's. Only float32 is fine enough for this.
+    """
+    if bench.is_large or bench.dtype != torch.float32:
+        return
+    seeds = torch.arange(_DEAD_HEATS, device=CPU)
+    keys = RowKeys(OP, seeds, torch.zeros_like(seeds), offset_increment(_SHORT_ROW))
+    filler = bench.route.filler(OP, bench.device) if isinstance(bench.route, PlainTorch) else bench.route
+    noise = filler.noise_rows(keys.each(), Shard.whole(_SHORT_ROW), bench.device).cpu()
+    weights = noise * torch.linspace(1.05, 1.95, len(noise), dtype=torch.float32, device=CPU)[:, None]
+    yield weights.masked_fill_(noise < COARSE_BELOW, 0), noise, keys  # the samplers would refine that noise
 
 
 def _row_keys(rows: Tensor, seed: int | None = None) -> RowKeys:
@@ -71,10 +90,13 @@ def _move_settings(settings: Settings, device: torch.device) -> Settings:
 def _probs(bench: Bench) -> Iterator[Trial]:
     route, cpu, device = bench.route, bench.cpu, bench.device
     races: list[tuple[Tensor, int | None]] = [] if bench.is_large else [(_odd_weights(bench), None)]
-    for weights, seed in (*races, _photo_finish(bench), (_crowd(bench), None)):
+    for weights, seed in (*races, _smallest_noise_races(bench), (_crowd(bench), None)):
         weights, keys, columns = weights.to(bench.dtype), _row_keys(weights, seed), weights.shape[1]
         got = route.sample_probs(weights.to(device), _move_keys(keys, device))
         yield Trial(f"tokens of {columns:,}", got, tokens_of(cpu.probs_tickets(weights, keys, 0, columns)))
+    for weights, noise, keys in _dead_heats(bench):
+        got = route.sample_probs(weights.to(device), _move_keys(keys, device))
+        yield Trial("near ties", got, tokens_of(sampling.race(weights, noise)))
     # The last columns of a vocabulary, as one rank of several holds them.
     weights = bench.draw_noise(3, _SHORTLISTED_ROW).to(bench.dtype) if bench.is_large else _odd_weights(bench)
     keys, first_token = _row_keys(weights), 700
@@ -116,13 +138,18 @@ def _logits_and_settings(bench: Bench) -> Iterator[tuple[Tensor, Settings]]:
 
 def _logits(bench: Bench) -> Iterator[Trial]:
     device = bench.device
-    weights, finish_seed = _photo_finish(bench)
+    weights, finish_seed = _smallest_noise_races(bench)
     races = [(logits, settings, None) for logits, settings in _logits_and_settings(bench)]
     for logits, settings, seed in (*races, (weights.log(), Settings(), finish_seed)):
         logits, keys = logits.to(bench.dtype), _row_keys(logits, seed)
         got = bench.route.sample_logits(logits.to(device), _move_keys(keys, device), _move_settings(settings, device))
         want = tokens_of(bench.cpu.logits_tickets(logits, keys, settings))
         yield Trial(f"tokens of {logits.shape[1]:,}", got, want)
+    for weights, noise, keys in _dead_heats(bench):
+        logits = (weights.double().log() * 0.7).float()
+        got = bench.route.sample_logits(logits.to(device), _move_keys(keys, device), Settings(0.7))
+        settings_of_rows = Settings(0.7).as_tensors(len(logits), CPU)
+        yield Trial("near ties", got, tokens_of(sampling.logits_tickets(logits, noise, *settings_of_rows)))
 
 
 def _kept(bench: Bench) -> Iterator[Trial]:
@@ -137,7 +164,7 @@ def _kept(bench: Bench) -> Iterator[Trial]:
 
 
 def _top_tokens(bench: Bench) -> Iterator[Trial]:
-    weights, seed = _photo_finish(bench)
+    weights, seed = _smallest_noise_races(bench)
     one_seed = Key.of_ints(OP, seed)
     races = [(weights[0], one_seed, 2), (weights[1], one_seed, 1)]
     if not bench.is_large:
@@ -149,6 +176,9 @@ def _top_tokens(bench: Bench) -> Iterator[Trial]:
         got = bench.route.top_tokens(weights.to(bench.device), key, count)
         want = top_tokens_of(bench.cpu.top_tickets(weights, key, count))
         yield Trial(f"tokens of {weights.shape[-1]:,}", got, want)
+    for weights, noise, keys in _dead_heats(bench):
+        got = bench.route.top_tokens(weights.to(bench.device), one_seed._replace(seed_tensor=keys.seeds), 50)
+        yield Trial("near ties", got, top_tokens_of(sampling.top_tickets(weights, noise, 50)))
 
 
 def _with_replacement(bench: Bench) -> Iterator[Trial]:
