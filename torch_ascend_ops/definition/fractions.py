@@ -6,7 +6,6 @@ of the same element under the seed xored with a constant, so any route that can 
 
 from collections.abc import Callable, Sequence
 
-import torch
 from torch import Tensor
 
 from ..core.key import Key
@@ -45,7 +44,7 @@ def split_into_digits(p: float) -> tuple[float, ...]:
 
 def is_below(digits: Digits, p: Tensor | float, later_digits: Sequence[float] = (0.0, 0.0)) -> Tensor:
     """Whether each fraction is below a probability: a tensor, or a number's first digit and its later ones."""
-    gap = torch.rsub(digits(0), p)
+    gap = p - digits(0)
     # The first digit decides for all but one element in 2^22, and a CPU can look whether there is such a one.
     if gap.is_cpu and gap.abs().min().item() >= 1 / DIGIT:
         return gap > 0
