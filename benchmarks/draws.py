@@ -59,6 +59,24 @@ def whole_tensors(numel: int) -> Iterator[Case]:
         lambda: integers.random_(0, 1000),
         NumPy=lambda: numpy.integers(0, 1000, numel),
     )
+    p = torch.rand(numel)
+    yield case("bernoulli, a tensor p", lambda: ao.stateless_bernoulli_(mask, 1, p), lambda: mask.bernoulli_(p))
+    wide = torch.empty(numel, dtype=torch.float64)
+    yield case(
+        "uniform, float64",
+        lambda: ao.stateless_uniform_(wide, 1),
+        wide.uniform_,
+        NumPy=lambda: numpy.random(out=wide.numpy()),
+    )
+    yield case(
+        "normal, float64",
+        lambda: ao.stateless_normal_(wide, 1),
+        wide.normal_,
+        NumPy=lambda: numpy.standard_normal(out=wide.numpy()),
+    )
+    yield case(
+        "trunc_normal, float64", lambda: ao.stateless_trunc_normal_(wide, 1), lambda: torch.nn.init.trunc_normal_(wide)
+    )
     yield case("dropout", lambda: ao.stateless_dropout(x, 1, 0.1), lambda: torch.nn.functional.dropout(x, 0.1))
     yield case(
         "dropout, recording its backward",

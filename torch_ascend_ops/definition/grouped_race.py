@@ -40,21 +40,26 @@ def _exponential(u: Tensor) -> Tensor:
     return -exact.log(torch.where(is_small, -u, f), exponent.masked_fill_(is_small, 0.0))
 
 
-def noise(seeds: Tensor, positions: Tensor, vocabulary: int) -> Tensor:
-    """Independent exponential values at rate 1, as float32 [rows, vocabulary], for int64 seeds and positions [rows].
+def noise_of_words(group_words: Tensor, token_words: Tensor) -> Tensor:
+    """The noise of whole groups, from a word for each group, [..., 1], and one for each of its tokens, [..., 64].
 
-    The least of 64 such values is exponential at rate 64, at a uniform place. The others exceed it by one at rate 1.
+    The least of 64 exponential values is exponential at rate 64, at a uniform place. Each of the others exceeds it by
+    a value at rate 1.
     """
-    groups = math.ceil(vocabulary / GROUP)
-    group_words = _words(seeds, positions, groups, GROUP_DOMAIN)[..., None]
-    token_words = _words(seeds, positions, groups * GROUP, TOKEN_DOMAIN).view(len(seeds), groups, GROUP)
     own = token_words.float().mul_(2.0**-32).add_(2.0**-33)
     # The word's low 6 bits are the least's place, and its others the least's size. A token's own word refines that.
     upper_bits = (group_words & -GROUP).float().mul_(1 / GROUP)
     least = _exponential((own + upper_bits).mul_(2.0**-26)).mul_(1 / GROUP)
-    is_least = (group_words & GROUP - 1) == torch.arange(GROUP, device=seeds.device)
-    excess = _exponential(own).masked_fill_(is_least, 0.0)
-    return least.add_(excess).view(len(seeds), -1)[:, :vocabulary]
+    is_least = (group_words & GROUP - 1) == torch.arange(GROUP, device=group_words.device)
+    return least.add_(_exponential(own).masked_fill_(is_least, 0.0))
+
+
+def noise(seeds: Tensor, positions: Tensor, vocabulary: int) -> Tensor:
+    """Independent exponential values at rate 1, as float32 [rows, vocabulary], for int64 seeds and positions [rows]."""
+    groups = math.ceil(vocabulary / GROUP)
+    group_words = _words(seeds, positions, groups, GROUP_DOMAIN)[..., None]
+    token_words = _words(seeds, positions, groups * GROUP, TOKEN_DOMAIN).view(len(seeds), groups, GROUP)
+    return noise_of_words(group_words, token_words).view(len(seeds), -1)[:, :vocabulary]
 
 
 def exponents(logits: Tensor, largest: Tensor, temperature: Tensor) -> Tensor:
