@@ -1,0 +1,101 @@
+"""Rows where few tokens stay. A *shortlist* of the largest logits then holds them all, and every filter is applied there."""
+
+import triton
+import triton.language as tl
+
+from ..launch import load_tile
+from ..weights import mass_of, weights_of
+from .groups import distance_at, load_groups, places_from, sort_keys
+from .notes import GROUP, count_groups
+from .passes import nucleus_of
+from .primitives import INFINITY, SPAN, element_of, largest, sort_descending
+from .ranks import makes_cut, rank_of_first, token_of
+from .scores import draw_for_tokens, exponents_of, log_noise
+
+LISTED = tl.constexpr(256)
+_BATCH = tl.constexpr(64)  # groups
+
+
+@triton.jit
+def _list_groups(
+    logits: tl.tensor, columns: tl.tensor, groups: tl.tensor, top: tl.tensor
+) -> tuple[tl.tensor, ...]:
+    """The largest logits of these groups, and their tokens."""
+    some = tl.reshape(load_groups(logits, columns, groups), (_BATCH * GROUP,))
+    places = places_from(sort_keys(some + (0.0 - top)), 0, LISTED)
+    firsts = tl.gather((groups * GROUP).to(tl.float32), places >> 6, 0)
+    return tl.gather(some, places, 0), firsts + (places & (GROUP - 1)).to(tl.float32)
+
+
+@triton.jit
+def make_shortlist(
+    logits: tl.tensor, columns: tl.tensor, notes: tl.tensor, top: tl.tensor, floor: tl.tensor, wanted: tl.tensor
+) -> tuple[tl.tensor, ...]:
+    """Logits, their tokens, and a *frontier*: every logit that is less than that below the top is listed.
+
+    It aims to list the `wanted` largest with their ties, or else all from `floor` up, and gives up once it is full.
+    """
+    listed = tl.full((LISTED,), -INFINITY, tl.float32)
+    tokens = tl.full((LISTED,), -1.0, tl.float32)
+    reach = top - floor  # how far below the top a token may still be wanted
+    end_of_list = tl.full((), INFINITY, tl.float32)
+    frontier = tl.full((), INFINITY, tl.float32)
+    for first in range(0, count_groups(columns), SPAN):
+        peaks = load_tile(notes + first, count_groups(columns) - first, -INFINITY, SPAN)
+        order = sort_keys(peaks + (0.0 - top))
+        start = tl.zeros((), tl.int32)
+        nearest = distance_at(order, start)
+        while (nearest <= reach) & (end_of_list > reach):
+            new, new_tokens = _list_groups(logits, columns, places_from(order, start, _BATCH) + first, top)
+            both = tl.interleave(listed, new)
+            keys = sort_keys(both + (0.0 - top))
+            places = places_from(keys, 0, LISTED)
+            listed = tl.gather(both, places, 0)
+            tokens = tl.gather(tl.interleave(tokens, new_tokens), places, 0)
+            end_of_list = distance_at(keys, tl.full((), LISTED - 1, tl.int32))
+            last_wanted = distance_at(keys, wanted - 1) * (1 + 2.0**-10)  # which undoes a key's rounding
+            reach = tl.where(last_wanted < reach, last_wanted, reach)
+            start += _BATCH
+            nearest = distance_at(order, start)
+        frontier = tl.where(nearest < frontier, nearest, frontier)
+    return listed, tokens, tl.where(end_of_list < frontier, end_of_list, frontier)
+
+
+@triton.jit
+def _race(
+    listed: tl.tensor, tokens: tl.tensor, scores: tl.tensor, weights: tl.tensor, top_p: tl.tensor
+) -> tl.tensor:
+    """The best token that top-p keeps. All that it keeps rank above any that it removes."""
+    nucleus = nucleus_of(mass_of(weights), top_p)
+    above = nucleus
+    winner = tl.zeros((), tl.int64)
+    while above >= nucleus:
+        winner = rank_of_first(scores == largest(scores), listed, tokens)
+        is_above = makes_cut(listed, tokens, winner + 1)
+        above = mass_of(tl.where(is_above, weights, 0.0))
+        scores = tl.where(is_above, scores, -INFINITY)
+    return token_of(winner)
+
+
+@triton.jit
+def sample_shortlist(
+    logits: tl.tensor, columns: tl.tensor, notes: tl.tensor, top: tl.tensor, floor: tl.tensor,
+    seed: tl.tensor, position: tl.tensor,
+    temperature: tl.tensor, top_k: tl.tensor, top_p: tl.tensor, min_p: tl.tensor, early_min_p: tl.tensor,
+) -> tl.tensor:  # fmt: skip
+    """The row's token, or -1 if too many tokens stay. `early_min_p` is `min_p` if that comes first, and else 0."""
+    wanted = tl.minimum(top_k, LISTED)
+    listed, tokens, frontier = make_shortlist(logits, columns, notes, top, floor, wanted)
+    weights = weights_of(listed, top, temperature)
+    survivors = tl.where(weights >= early_min_p, listed, -INFINITY)
+    edge = element_of(sort_descending(survivors), wanted - 1)
+    edge = tl.where((top_k <= LISTED) & (edge > floor), edge, floor)
+    token = tl.full((), -1, tl.int64)
+    if top - edge < frontier:
+        is_kept = survivors >= edge
+        ids = tokens.to(tl.int32)
+        group_words, token_words = draw_for_tokens(seed, position, ids)
+        scores = exponents_of(listed, top, temperature) - log_noise(group_words, token_words, ids & (GROUP - 1))
+        scores = tl.where(is_kept, tl.where(weights >= min_p, scores, -INFINITY), -INFINITY)
+        token = _race(listed, tokens, scores, tl.where(is_kept, weights, 0.0), top_p)
+    return token

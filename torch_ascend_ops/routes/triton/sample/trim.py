@@ -1,0 +1,84 @@
+"""The second launch, for rows with top-k, or with a min-p that comes before top-p."""
+
+import triton
+import triton.language as tl
+
+from ..launch import kernel, value_of
+from .notes import EDGE, RAGGED_TOP, SETTLED, WEIGHT, find_top, trim_in
+from .passes import add_up, find_min_p_edge
+from .primitives import INFINITY
+from .ranks import cut_at, logit_at, ordinal_of
+from .settings import floor_for, has_top_k, is_good_row, needs_trim
+from .shortlist import LISTED, sample_shortlist
+
+
+@triton.jit
+def _find_top_k_edge(
+    logits: tl.tensor, columns: tl.tensor, notes: tl.tensor, top: tl.tensor, temperature: tl.tensor,
+    min_p: tl.tensor, ragged_top: tl.tensor, floor: tl.tensor, top_k: tl.tensor,
+) -> tl.tensor:  # fmt: skip
+    """A logit that parts the tokens that top-k keeps from the others, and is at least `floor`.
+
+    It bisects the values of the logits' dtype, so it takes at most one pass for each bit.
+    """
+    unused_bits: tl.constexpr = 23 - logits.dtype.element_ty.fp_mantissa_width
+    low = ordinal_of(floor) >> unused_bits
+    high = (ordinal_of(top) >> unused_bits) + 1
+    edge = floor
+    wanted = top_k.to(tl.float32)
+    while high - low > 1:
+        middle = (low + high) >> 1
+        logit = logit_at(middle << unused_bits)
+        count = add_up(logits, columns, notes, top, temperature, min_p, ragged_top, cut_at(logit), False)
+        edge = tl.where(count >= wanted, logit, edge)
+        low = tl.where(count >= wanted, middle, low)
+        high = tl.where(count <= wanted, middle, high)
+    return edge
+
+
+@kernel
+def trim_rows(
+    out: tl.tensor, all_notes: tl.tensor, notes_stride: tl.int64,
+    all_logits: tl.tensor, row_stride: tl.int64, rows: tl.int64, vocabulary: tl.int64,
+    seeds: tl.tensor, seed_stride: tl.int64, positions: tl.tensor, position_stride: tl.int64,
+    temperatures: tl.tensor, temperature_stride: tl.int64, temperature_of_all: tl.float32,
+    top_ks: tl.tensor, top_k_stride: tl.int64, top_k_of_all: tl.int64,
+    top_ps: tl.tensor, top_p_stride: tl.int64, top_p_of_all: tl.float32,
+    min_ps: tl.tensor, min_p_stride: tl.int64, min_p_of_all: tl.float32, min_p_first: tl.int64,
+) -> None:  # fmt: skip
+    columns = vocabulary.to(tl.int32)
+    for row in range(tl.program_id(0), rows, tl.num_programs(0)):
+        logits = all_logits + row * row_stride
+        notes = all_notes + row * notes_stride
+        position = tl.load(positions + row * position_stride)
+        temperature = value_of(row, temperatures, temperature_stride, temperature_of_all)
+        top_k = value_of(row, top_ks, top_k_stride, top_k_of_all)
+        top_p = value_of(row, top_ps, top_p_stride, top_p_of_all)
+        min_p = value_of(row, min_ps, min_p_stride, min_p_of_all)
+        top, _ = find_top(notes, columns)
+        is_drawn = is_good_row(top, position, temperature, top_k, top_p, min_p) & (temperature > 0)
+        if is_drawn & needs_trim(vocabulary, top_k, top_p, min_p, min_p_first):
+            k = tl.where(has_top_k(top_k, vocabulary), top_k, vocabulary).to(tl.int32)
+            early_min_p = tl.where(min_p_first != 0, min_p, 0.0)
+            edge = floor_for(top, temperature, early_min_p)
+            token = tl.full((), -1, tl.int64)
+            if (k < LISTED) | (early_min_p > 0):
+                seed = tl.load(seeds + row * seed_stride)
+                token = sample_shortlist(
+                    logits, columns, notes, top, edge, seed, position, temperature, k, top_p, min_p, early_min_p
+                )
+
+            ragged_top = tl.full((), -INFINITY, tl.float32)
+            weight = tl.full((), SETTLED, tl.float32)
+            if token < 0:
+                if early_min_p > 0:
+                    edge, ragged_top = find_min_p_edge(logits, columns, notes, top, temperature, min_p, edge)
+                if k < columns:
+                    edge = _find_top_k_edge(logits, columns, notes, top, temperature, min_p, ragged_top, edge, k)
+                weight = tl.zeros((), tl.float32)
+                if top_p < 1:
+                    weight = add_up(logits, columns, notes, top, temperature, min_p, ragged_top, cut_at(edge), True)
+            tl.store(out + row, token)
+            tl.store(trim_in(notes, columns) + EDGE, edge)
+            tl.store(trim_in(notes, columns) + RAGGED_TOP, ragged_top)
+            tl.store(trim_in(notes, columns) + WEIGHT, weight)
