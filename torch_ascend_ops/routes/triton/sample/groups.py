@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from .notes import GROUP
-from .primitives import INFINITY, element_of, larger, smaller, sort_descending
+from .primitives import INFINITY, element_of, larger, smaller, sort_descending, take
 
 _PLACES = tl.constexpr(4096)
 _NEAREST = tl.constexpr(2.0**-100)
@@ -34,7 +34,7 @@ def distance_at(keys: tl.tensor, place: tl.tensor) -> tl.tensor:
 @triton.jit
 def places_from(keys: tl.tensor, start: tl.tensor, count: tl.constexpr) -> tl.tensor:
     """Where `count` of the keys were before the sort."""
-    return tl.gather(keys, start + tl.arange(0, count), 0).to(tl.int32, bitcast=True) & (_PLACES - 1)
+    return take(keys, start, count).to(tl.int32, bitcast=True) & (_PLACES - 1)
 
 
 @triton.jit
@@ -53,8 +53,8 @@ def load_groups(logits: tl.tensor, columns: tl.tensor, groups: tl.tensor) -> tl.
     lanes = tl.arange(0, GROUP)
     starts = tl.minimum(groups * GROUP, tl.maximum(columns - GROUP, 0))
     is_in_row = lanes[None, :] < tl.minimum(columns, GROUP)
-    lines = tl.load(logits + starts[:, None] + lanes[None, :], mask=is_in_row, other=0.0).to(tl.float32)
+    lines = tl.load(logits + starts[:, None] + lanes[None, :], mask=is_in_row).to(tl.float32)
     sources = (tl.arange(0, count) * GROUP + groups * GROUP - starts)[:, None] + lanes[None, :]
     sources = tl.reshape(tl.minimum(sources, count * GROUP - 1), (count * GROUP,))
     moved = tl.reshape(tl.gather(tl.reshape(lines, (count * GROUP,)), sources, 0), (count, GROUP))
-    return tl.where(tokens_in(groups) < columns.to(tl.float32), moved, -INFINITY)
+    return tl.where(tokens_in(groups) + (0 - columns).to(tl.float32) < 0, moved, -INFINITY)

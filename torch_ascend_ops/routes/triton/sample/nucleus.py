@@ -10,9 +10,9 @@ import triton.language as tl
 from ..launch import load_tile
 from .notes import GROUP, count_groups, count_parts, part_tops_in, part_weights_in
 from .passes import MASS_OF_TOP, add_up, add_up_masses, nucleus_of
-from .primitives import INFINITY, SPAN, total_of
+from .primitives import INFINITY, SPAN, reaches, total_of, zero_unless
 from .race import race
-from .ranks import cut_above, cut_at, cut_between, makes_cut, token_of
+from .ranks import cut_above, cut_at, cut_between, logit_at, makes_cut, ordinal_of, token_of
 from .scores import exponents_of
 
 
@@ -44,15 +44,16 @@ def _weigh_peaks(
     edge: tl.tensor, ragged_top: tl.tensor, cut: tl.tensor,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
     """The rough weight of the peaks that surely make the cut, and of those that stay but surely do not make it."""
+    sure_edge = logit_at(tl.maximum(ordinal_of(edge), ordinal_of(ragged_top) + 1))
     above = tl.zeros((), tl.float32)
     below = tl.zeros((), tl.float32)
     for first in range(0, count_groups(columns), SPAN):
         peaks = load_tile(notes + first, count_groups(columns) - first, -INFINITY, SPAN)
         weights = tl.exp(exponents_of(peaks, top, temperature))
-        weights = tl.where(peaks >= edge, tl.where(peaks > ragged_top, weights, 0.0), 0.0)
+        weights = zero_unless(reaches(peaks, sure_edge), weights)
         first_tokens = ((tl.arange(0, SPAN) + first) * GROUP).to(tl.float32)
-        above += total_of(tl.where(makes_cut(peaks, first_tokens + (GROUP - 1), cut), weights, 0.0))
-        below += total_of(tl.where(makes_cut(peaks, first_tokens, cut), 0.0, weights))
+        above += total_of(zero_unless(makes_cut(peaks, first_tokens + (GROUP - 1), cut), weights))
+        below += total_of(weights - zero_unless(makes_cut(peaks, first_tokens, cut), weights))
     return above, below
 
 

@@ -28,6 +28,27 @@ def smaller(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
 
+# Ascend spreads a scalar that is compared or selected into a vector, and keeps that on chip for as long as it can.
+# These three have no such operand, and without them the kernels would not fit.
+
+
+@triton.jit
+def reaches(values: tl.tensor, edge: tl.tensor) -> tl.tensor:
+    """`values >= edge`, unless both are infinite."""
+    return values + (0.0 - edge) >= 0
+
+
+@triton.jit
+def drop_unless(is_kept: tl.tensor, values: tl.tensor) -> tl.tensor:
+    """-inf for the others."""
+    return tl.where(is_kept, values, values + -INFINITY)
+
+
+@triton.jit
+def zero_unless(is_kept: tl.tensor, weights: tl.tensor) -> tl.tensor:
+    return tl.where(is_kept, weights, weights * 0.0)
+
+
 if _IS_ASCEND:
     _sort, _get_element, _insert_slice = extension.sort, extension.get_element, extension.insert_slice
 
@@ -47,8 +68,7 @@ if _IS_ASCEND:
     @triton.jit
     def side_by_side(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> tl.tensor:
         """Four matrices [n, 16] as one [n, 64]."""
-        whole = tl.zeros((a.shape[0], 64), a.dtype)
-        whole = _insert_slice(whole, a, (0, 0), (a.shape[0], 16), (1, 1))
+        whole = tl.reshape(tl.broadcast_to(a[:, None, :], (a.shape[0], 4, 16)), (a.shape[0], 64))
         whole = _insert_slice(whole, b, (0, 16), (a.shape[0], 16), (1, 1))
         whole = _insert_slice(whole, c, (0, 32), (a.shape[0], 16), (1, 1))
         return _insert_slice(whole, d, (0, 48), (a.shape[0], 16), (1, 1))
@@ -82,6 +102,21 @@ else:
     def side_by_side(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> tl.tensor:
         stacked = tl.permute(tl.join(tl.join(a, c), tl.join(b, d)), (0, 2, 3, 1))
         return tl.reshape(stacked, (a.shape[0], 64))
+
+
+@triton.jit
+def take(values: tl.tensor, start: tl.tensor, count: tl.constexpr) -> tl.tensor:
+    """A slice of floats, which are all that Ascend gathers."""
+    return tl.gather(values, tl.arange(0, count) + start, 0)
+
+
+@triton.jit
+def concatenate(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Two float vectors of one length."""
+    count: tl.constexpr = a.shape[0]
+    places = tl.arange(0, 2 * count)
+    sources = places & (count - 1)
+    return tl.where(places.to(tl.float32) < count, tl.gather(a, sources, 0), tl.gather(b, sources, 0))
 
 
 @triton.jit

@@ -7,7 +7,7 @@ from ..launch import load_tile
 from .groups import distance_at, load_groups, places_from, sort_keys, tokens_in
 from .notes import GROUP, PART, count_groups
 from .passes import apply_min_p
-from .primitives import INFINITY, SPAN, largest
+from .primitives import INFINITY, SPAN, drop_unless, largest
 from .ranks import first_among, makes_cut, rank_of_first, token_of
 from .scores import GROUP_DOMAIN, LOSING_SCORE, TOKEN_DOMAIN, bound_luck, draw_sixty_fours, exponents_of, log_noise
 
@@ -31,7 +31,7 @@ def race(
         words = tl.reshape(words, (SPAN,))
         peaks = load_tile(notes + first, count_groups(columns) - first, -INFINITY, SPAN)
         first_tokens = ((tl.arange(0, SPAN) + first) * GROUP).to(tl.float32)
-        peaks = tl.where(makes_cut(peaks, first_tokens, cut), peaks, -INFINITY)
+        peaks = drop_unless(makes_cut(peaks, first_tokens, cut), peaks)
         order = sort_keys(exponents_of(peaks, top, temperature) + bound_luck(words) - _BEYOND_ANY_SCORE)
         start = tl.zeros((), tl.int32)
         while distance_at(order, start) + best <= _BEYOND_ANY_SCORE:
@@ -44,7 +44,7 @@ def race(
             if min_p > 0:
                 some = apply_min_p(some, top, temperature, min_p)
             tokens = tokens_in(groups)
-            scores = tl.where(makes_cut(some, tokens, cut), exponents_of(some, top, temperature) - logs, -INFINITY)
+            scores = drop_unless(makes_cut(some, tokens, cut), exponents_of(some, top, temperature) - logs)
             score = largest(scores)
             if score >= best:
                 rival = rank_of_first(scores == score, some, tokens)

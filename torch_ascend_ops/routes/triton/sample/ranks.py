@@ -6,7 +6,7 @@ Top-k and top-p each keep the tokens from some rank up. Such a least rank is cal
 import triton
 import triton.language as tl
 
-from .primitives import INFINITY, largest
+from .primitives import drop_unless, largest, reaches
 
 _ID_BITS = tl.constexpr(24)
 _IDS = tl.constexpr(2**24)
@@ -57,7 +57,8 @@ def unpack(cut: tl.tensor) -> tuple[tl.tensor, ...]:
 def makes_cut(logits: tl.tensor, tokens: tl.tensor, cut: tl.tensor) -> tl.tensor:
     """`tokens` are floats here and below, since an older compiler compares integers one by one."""
     early_edge, late_edge, end = unpack(cut)
-    return logits >= tl.where(tokens < end.to(tl.float32), early_edge, late_edge)
+    is_early = tokens + (0 - end).to(tl.float32) < 0
+    return reaches(logits, late_edge) | (reaches(logits, early_edge) & is_early)
 
 
 @triton.jit
@@ -71,10 +72,10 @@ def cut_between(low: tl.tensor, high: tl.tensor) -> tl.tensor:
 @triton.jit
 def first_among(is_chosen: tl.tensor, tokens: tl.tensor) -> tl.tensor:
     """Not argmax, whose rule for ties is the device's."""
-    return largest(tl.where(is_chosen, tokens * -1.0, -(2.0**25))) * -1.0
+    return largest(drop_unless(is_chosen, tokens * -1.0)) * -1.0
 
 
 @triton.jit
 def rank_of_first(is_chosen: tl.tensor, logits: tl.tensor, tokens: tl.tensor) -> tl.tensor:
     token = first_among(is_chosen, tokens)
-    return rank_of(largest(tl.where(tokens == token, logits, -INFINITY)), token.to(tl.int32))
+    return rank_of(largest(drop_unless(tokens == token, logits)), token.to(tl.int32))

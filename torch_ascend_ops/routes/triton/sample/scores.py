@@ -5,10 +5,10 @@ import triton.language as tl
 
 from ....definition import grouped_race
 from ..exact import logarithm, split_exponent
-from ..words import pick, unzip
+from ..words import pick
 from .notes import GROUP
 from .philox import biased_words
-from .primitives import larger, side_by_side, smaller
+from .primitives import concatenate, larger, side_by_side, smaller, take
 
 GROUP_DOMAIN = tl.constexpr(grouped_race.GROUP_DOMAIN)
 TOKEN_DOMAIN = tl.constexpr(grouped_race.TOKEN_DOMAIN)
@@ -48,10 +48,13 @@ def draw_sixty_fours(seed: tl.tensor, position: tl.tensor, which: tl.tensor, dom
 @triton.jit
 def draw_for_tokens(seed: tl.tensor, position: tl.tensor, tokens: tl.tensor) -> tuple[tl.tensor, ...]:
     """The words of any tokens' groups, and their own. One longer vector costs less than two."""
-    numbers = tl.interleave(tokens >> 6, tokens)
-    domains = (tl.arange(0, numbers.shape[0]) & 1) * (TOKEN_DOMAIN - GROUP_DOMAIN) + GROUP_DOMAIN
+    count: tl.constexpr = tokens.shape[0]
+    numbers = concatenate(tokens * (1 / GROUP), tokens).to(tl.int32)
+    is_for_group = (tl.arange(0, 2 * count) - count) >> 31  # -1 or 0
+    domains = is_for_group * (TOKEN_DOMAIN - GROUP_DOMAIN) + TOKEN_DOMAIN
     w0, w1, w2, w3 = biased_words(seed, position, (numbers >> 6) * 16 + (numbers & 15), domains)
-    return unzip(pick(numbers >> 4, w0, w1, w2, w3))
+    words = pick(numbers >> 4, w0, w1, w2, w3).to(tl.float32, bitcast=True)
+    return take(words, 0, count).to(tl.int32, bitcast=True), take(words, count, count).to(tl.int32, bitcast=True)
 
 
 @triton.jit
@@ -63,8 +66,7 @@ def _upper_bits(group_words: tl.tensor) -> tl.tensor:
 def _exponential(u: tl.tensor) -> tl.tensor:
     negated = smaller(u, 1 - 2.0**-24) * -1.0
     f, exponent = split_exponent(negated + 1.0)
-    is_small = negated > -0.25
-    return logarithm(tl.where(is_small, negated, f), tl.where(is_small, 0.0, exponent)) * -1.0
+    return logarithm(tl.where(negated > -0.25, negated, f), exponent) * -1.0  # a small u has the exponent 0
 
 
 @triton.jit
@@ -72,10 +74,9 @@ def log_noise(group_words: tl.tensor, token_words: tl.tensor, places: tl.tensor)
     """`places` are the tokens' within their groups. All three broadcast together."""
     unsigned = ((token_words >> 16) + 2**15).to(tl.float32) * 2.0**16 + (token_words & 0xFFFF).to(tl.float32)
     own = unsigned * 2.0**-32 + 2.0**-33
-    is_least = (group_words & (GROUP - 1)).to(tl.float32) == places.to(tl.float32)
-    excess = tl.where(is_least, 0.0, _exponential(own))
     least = _exponential((own + _upper_bits(group_words)) * 2.0**-26) * (1 / GROUP)
-    f, exponent = split_exponent(least + excess)
+    is_least = (group_words & (GROUP - 1)).to(tl.float32) == places.to(tl.float32)
+    f, exponent = split_exponent(tl.where(is_least, least, least + _exponential(own)))
     return logarithm(f, exponent)
 
 

@@ -8,12 +8,12 @@ from ..weights import mass_of, weights_of
 from .groups import distance_at, load_groups, places_from, sort_keys
 from .notes import GROUP, count_groups
 from .passes import nucleus_of
-from .primitives import INFINITY, SPAN, element_of, largest, sort_descending
+from .primitives import INFINITY, SPAN, concatenate, element_of, largest, sort_descending
 from .ranks import makes_cut, rank_of_first, token_of
 from .scores import draw_for_tokens, exponents_of, log_noise
 
 LISTED = tl.constexpr(256)
-_BATCH = tl.constexpr(64)  # groups
+_BATCH = tl.constexpr(32)  # groups
 
 
 @triton.jit
@@ -47,11 +47,11 @@ def make_shortlist(
         nearest = distance_at(order, start)
         while (nearest <= reach) & (end_of_list > reach):
             new, new_tokens = _list_groups(logits, columns, places_from(order, start, _BATCH) + first, top)
-            both = tl.interleave(listed, new)
+            both = concatenate(listed, new)
             keys = sort_keys(both + (0.0 - top))
             places = places_from(keys, 0, LISTED)
             listed = tl.gather(both, places, 0)
-            tokens = tl.gather(tl.interleave(tokens, new_tokens), places, 0)
+            tokens = tl.gather(concatenate(tokens, new_tokens), places, 0)
             end_of_list = distance_at(keys, tl.full((), LISTED - 1, tl.int32))
             last_wanted = distance_at(keys, wanted - 1) * (1 + 2.0**-10)  # which undoes a key's rounding
             reach = tl.where(last_wanted < reach, last_wanted, reach)
@@ -93,9 +93,9 @@ def sample_shortlist(
     token = tl.full((), -1, tl.int64)
     if top - edge < frontier:
         is_kept = survivors >= edge
-        ids = tokens.to(tl.int32)
-        group_words, token_words = draw_for_tokens(seed, position, ids)
-        scores = exponents_of(listed, top, temperature) - log_noise(group_words, token_words, ids & (GROUP - 1))
+        places = tokens.to(tl.int32) & (GROUP - 1)
+        group_words, token_words = draw_for_tokens(seed, position, tokens)
+        scores = exponents_of(listed, top, temperature) - log_noise(group_words, token_words, places)
         scores = tl.where(is_kept, tl.where(weights >= min_p, scores, -INFINITY), -INFINITY)
         token = _race(listed, tokens, scores, tl.where(is_kept, weights, 0.0), top_p)
     return token
