@@ -1,8 +1,10 @@
 """Calls of torch's random ops, for the tests of use_portable_random on each device."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 import torch_ascend_ops as ao
 
@@ -16,9 +18,29 @@ def portable():
         ao.use_portable_random(False)
 
 
+def seeded(function, *args, **kwargs):
+    torch.manual_seed(0)
+    return function(*args, **kwargs)
+
+
 def seeds_from(seed):
     """The first seeds after torch.manual_seed(seed). Call it while torch's own kernels serve."""
     return torch.empty(8, dtype=torch.int64).random_(generator=torch.Generator().manual_seed(seed)).tolist()
+
+
+SEEDS = seeds_from(0)
+
+
+def seeds_taken():
+    """How far the CPU's generator has moved since manual_seed(0)."""
+    generator = torch.Generator().set_state(torch.get_rng_state())
+    cpu = torch.DispatchKeySet(torch.DispatchKey.CPU)
+    return SEEDS.index(torch.ops.aten.random_.default.redispatch(cpu, torch.tensor(0), generator=generator).item())
+
+
+def in_a_thread(function, *args, **kwargs):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *args, **kwargs).result()
 
 
 def tagged_ops(namespace):
@@ -53,3 +75,19 @@ def arguments_for(op, device):
     return {
         each.name: value(each) for each in op._schema.arguments if not each.has_default_value() or each.name in wanted
     }
+
+
+def _outcome(call):
+    try:
+        results = tree_leaves(call())
+    except (RuntimeError, ValueError, TypeError, IndexError, AssertionError, ZeroDivisionError) as error:
+        return "refused", str(error)
+    return [(each.shape, each.dtype, each.layout, each.requires_grad) for each in results if each is not None], ""
+
+
+def outcomes_that_differ(calls):
+    """Of named calls, those that raise only with the mode off or only with it on, or give another kind of tensor."""
+    off = {name: _outcome(call) for name, call in calls.items()}
+    with portable():
+        on = {name: _outcome(call) for name, call in calls.items()}
+    return [f"{name}: off {off[name]}, on {on[name]}" for name in calls if off[name][0] != on[name][0]]

@@ -1,5 +1,6 @@
 """What each of four real processes checks. test_sharding.py starts them with torchrun."""
 
+import functools
 import itertools
 import math
 
@@ -7,6 +8,7 @@ import oracle
 import torch
 import torch.distributed as dist
 from helpers import assert_same, refused, state
+from portable_cases import portable
 from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Replicate, Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.placement_types import _StridedShard
@@ -213,6 +215,20 @@ def check_other_functions(meshes):
         assert_shard_of(ao.multinomial(sharded.abs(), 2, 1), ao.multinomial(x.abs(), 2, 1))
     cancelling = DTensor.from_local(torch.tensor([(-1.0) ** dist.get_rank()]), meshes[0], [Partial()])
     assert not ao.any(cancelling).full_tensor()
+
+
+def check_portable_random_takes_the_seed_of_the_first_rank(meshes):
+    def layers(seed, place):
+        torch.manual_seed(seed)
+        first = torch.nn.init.trunc_normal_(place(torch.empty(8, 6)), std=0.02, a=-0.01, b=0.02)
+        return first, torch.nn.functional.dropout(first), torch.randn_like(first), first.abs().multinomial(2)
+
+    with portable():
+        for mesh, placements in layouts(meshes, 2):
+            expected = layers(mesh.mesh.flatten()[0].item(), torch.clone)
+            got = layers(dist.get_rank(), functools.partial(spread, mesh=mesh, placements=placements))
+            for sharded, whole in zip(got, expected):
+                assert_shard_of(sharded, whole)
 
 
 if __name__ == "__main__":

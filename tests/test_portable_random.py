@@ -2,7 +2,6 @@
 
 import math
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -11,16 +10,16 @@ from fake_world import mesh_of
 from helpers import FLOATS, ROOT, assert_same, python, refused, strided
 from hypothesis import given
 from hypothesis import strategies as st
-from portable_cases import arguments_for, portable, seeds_from, tagged_ops
+from portable_cases import SEEDS, arguments_for, in_a_thread, portable, seeded, seeds_taken, tagged_ops
 from test_sharding import torchrun
 from torch.distributed import tensor as dtensor
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.init import trunc_normal_
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 import torch_ascend_ops as ao
 
-CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
-SEEDS = seeds_from(0)
 SEED, SHAPE = SEEDS[0], (6, 10)
 X = ao.stateless_uniform(SHAPE, 9, 0.1, 0.9)
 
@@ -31,20 +30,9 @@ def on():
         yield
 
 
-def seeded(function, *args, **kwargs):
-    torch.manual_seed(0)
-    return function(*args, **kwargs)
-
-
-def seeds_taken():
-    """How far the CPU's generator has moved since manual_seed(0)."""
-    generator = torch.Generator()
-    generator.set_state(torch.get_rng_state())
-    return SEEDS.index(torch.ops.aten.random_.default.redispatch(CPU, torch.tensor(0), generator=generator).item())
-
-
 UNIFORM, NORMAL = ao.stateless_uniform(SHAPE, SEED), ao.stateless_normal(SHAPE, SEED)
 INTEGERS = ao.stateless_randint(SHAPE, SEED, 3, 50)
+WIDE = {"dtype": torch.float64}
 # Each is a function of a copy of X, and what it must give.
 FILLS = {
     "rand_like": (torch.rand_like, UNIFORM),
@@ -64,8 +52,13 @@ FILLS = {
     "dropout_": (lambda x: F.dropout(x, 0.3, inplace=True), ao.stateless_dropout(X, SEED, 0.3)),
     "native_dropout": (lambda x: torch.native_dropout(x, 0.3, True)[1], UNIFORM >= 0.3),
     "xavier": (torch.nn.init.xavier_normal_, ao.stateless_normal(SHAPE, SEED, 0, math.sqrt(2 / 16))),
-    "float64": (lambda x: x.double().uniform_(1, 1 + 2**-28), 1 + UNIFORM.double() * 2**-28),
-    "normal in float64": (lambda x: x.double().normal_(0, 1e100), NORMAL.double() * 1e100),
+    "float64": (lambda x: x.double().uniform_(1, 3), ao.stateless_uniform(SHAPE, SEED, 1, 3, **WIDE)),
+    "normal in float64": (lambda x: x.double().normal_(0, 1e100), ao.stateless_normal(SHAPE, SEED, 0, 1e100, **WIDE)),
+    "trunc_normal_": (
+        lambda x: trunc_normal_(x, std=0.02, a=-0.01, b=0.04),
+        ao.stateless_trunc_normal(SHAPE, SEED, 0, 0.02, -0.01, 0.04),
+    ),
+    "one-sided": (lambda x: trunc_normal_(x, a=0, b=1e99), ao.stateless_trunc_normal(SHAPE, SEED, 0, 1, 0, math.inf)),
 }
 OTHERS = {
     "rand": (lambda x: torch.rand(SHAPE), UNIFORM),
@@ -77,7 +70,16 @@ OTHERS = {
     "all of int64": (lambda x: x.long().random_(-(2**63), None), ao.stateless_randint(SHAPE, SEED, -(2**63), 2**63)),
     "random_ of bool": (lambda x: x.bool().random_(), ao.stateless_randint(SHAPE, SEED, 0, 2).bool()),
     "random_ of half": (lambda x: x.half().random_(), ao.stateless_randint(SHAPE, SEED, 0, 2049).half()),
-    "complex": (lambda x: torch.view_as_real(torch.rand(30, dtype=torch.cdouble)).view(SHAPE), UNIFORM.double()),
+    "complex": (
+        lambda x: torch.view_as_real(torch.rand(30, dtype=torch.cdouble)).view(SHAPE),
+        ao.stateless_uniform(SHAPE, SEED, **WIDE),
+    ),
+    # bfloat16's last value below 1000 is 996.
+    "rounded integers": (
+        lambda x: torch.randint_like(x.bfloat16(), 0, 1000),
+        ao.stateless_randint(SHAPE, SEED, 0, 997).bfloat16(),
+    ),
+    "sparse": (lambda x: x.to_sparse_csr().normal_().to_dense(), NORMAL),
     "complex normal": (
         lambda x: torch.view_as_real(torch.randn(30, dtype=torch.cfloat)).view(SHAPE),
         ao.stateless_normal(SHAPE, SEED, 0, math.sqrt(0.5)),
@@ -86,7 +88,7 @@ OTHERS = {
     "p of 10 dims": (lambda x: x.view(*[1] * 8, *SHAPE).bernoulli().view(SHAPE), (UNIFORM < X).float()),
     "dropout1d": (lambda x: F.dropout1d(x, 0.5), X * 2 * (ao.stateless_uniform((6, 1), SEED) < 0.5)),
     "vmap": (torch.vmap(torch.rand_like, randomness="different"), UNIFORM),
-    "another thread": (lambda x: ThreadPoolExecutor(1).submit(torch.rand, SHAPE).result(), UNIFORM),
+    "another thread": (lambda x: in_a_thread(torch.rand, SHAPE), UNIFORM),
 }
 
 
@@ -175,6 +177,92 @@ def test_dropout_is_the_same_for_any_strides_and_keeps_them(on):
     check()
 
 
+DROPOUTS = [torch.dropout, torch.feature_dropout, torch.alpha_dropout, torch.feature_alpha_dropout]
+
+
+@pytest.mark.parametrize("dropout", DROPOUTS)
+def test_a_mask_takes_no_more_than_23_bits(on, dropout):
+    """p lies just above the element's uniform, where Bernoulli's further bits would almost never fire."""
+    place = UNIFORM.argmin()
+    chance = UNIFORM.min().item() + 2.0**-28
+    p = chance if dropout is torch.dropout else 1 - chance  # the others draw what is kept
+    result = seeded(dropout, torch.ones(SHAPE[::-1]).t(), p, True)
+    assert_same((result != result.flatten()[place - 1]).flatten().nonzero(), place.view(1, 1))
+
+
+@pytest.mark.parametrize("dropout", DROPOUTS[1:])
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.float64])
+def test_feature_and_alpha_dropout_have_torchs_arithmetic(dropout, dtype):
+    """torch's own function gives the reference, when its `bernoulli_` is given our mask."""
+    x = NORMAL.view(6, 5, 2).to(dtype)
+
+    class OurMask(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            if op is torch.ops.aten.bernoulli_.float:
+                return args[0].copy_(ao.stateless_uniform(args[0].shape, SEED) < args[1])
+            return op(*args, **kwargs or {})
+
+    with OurMask():
+        expected = dropout(x, 0.3, True)
+    with portable():
+        assert_same(seeded(dropout, x, 0.3, True), expected)
+        assert_same(seeded(getattr(torch, f"{dropout.__name__}_"), x.clone(), 0.3, True), expected)
+
+
+def attend(x, p, train):
+    return F.scaled_dot_product_attention(x, x, x, dropout_p=p)
+
+
+@pytest.mark.parametrize(
+    "dropout",
+    [*DROPOUTS, attend, lambda *args: torch.native_dropout(*args)[0], lambda x, *args: torch.dropout_(x * 1, *args)],
+)
+def test_masks_are_the_same_under_torch_func(on, dropout):
+    x = X.view(2, 3, 5, 2).clone().requires_grad_()
+    drop = lambda x: dropout(x, 0.3, True)  # noqa: E731
+    plain = seeded(drop, x)
+    (gradient,) = torch.autograd.grad(plain.sum(), x)
+    close = torch.testing.assert_close
+    close(seeded(torch.func.grad(lambda x: drop(x).sum()), x), gradient)
+    close(seeded(torch.func.jvp, drop, (x,), (x,))[0], plain)
+    close(seeded(torch.func.functionalize(drop), x), plain)
+    close(seeded(torch.vmap(drop, randomness="same"), torch.stack([x, x])), torch.stack([plain, plain]))
+    close(seeded(torch.vmap(drop, randomness="different"), x[None])[0], plain)
+    close(seeded(torch.vmap(torch.func.grad(lambda x: drop(x).sum()), randomness="different"), x[None])[0], gradient)
+    with pytest.raises(RuntimeError, match="randomness error mode"):
+        torch.vmap(drop)(x[None])
+
+
+def test_under_vmap_the_batch_is_dim_0_of_one_mask(on):
+    expected = ao.stateless_dropout(X, SEED)
+    assert_same(seeded(torch.vmap(F.dropout, in_dims=1, randomness="different"), X.t()), expected)
+    of_one_row = seeded(torch.vmap(lambda _: F.dropout(X[0]), randomness="different"), X)
+    assert_same(of_one_row == 0, expected == 0)
+
+
+def test_float64_draws_have_more_bits_than_float32(on):
+    for draw in (torch.Tensor.uniform_, torch.Tensor.normal_, torch.Tensor.exponential_, trunc_normal_):
+        wide = seeded(draw, torch.empty(1000, dtype=torch.float64))
+        assert (wide != wide.float()).all()
+        torch.testing.assert_close(wide.float(), seeded(draw, torch.empty(1000)), atol=1e-3, rtol=0)
+
+
+def test_multinomial_draws_weights_of_0_last(on):
+    weights = torch.tensor([[0, 3, 0, 1], [1, 2, 3, 4], [0, 0, 0, 5.0]])
+    drawn = seeded(torch.multinomial, weights, 3)
+    assert_same(drawn[1], ao.multinomial(weights + (weights == 0), 3, SEED)[1])
+    assert sorted(drawn[0, :2].tolist()) == [1, 3] and drawn[0, 2] == 0 and drawn[2].tolist() == [3, 0, 1]
+    first_is_3 = torch.multinomial(weights[:1].expand(4000, 4), 3)[:, 0] == 1
+    assert first_is_3.float().mean() == pytest.approx(0.75, abs=0.03)
+
+
+def test_multinomial_keeps_the_odds_of_wide_float64_weights(on):
+    weights = torch.tensor([1e-320, 3e-200, 0, 1e308, 1e-200], dtype=torch.float64)
+    drawn = torch.multinomial(weights.expand(4000, 5), 5)
+    assert drawn[:, [0, 3, 4]].unique(dim=0).tolist() == [[3, 0, 2]]
+    assert (drawn[:, 1] == 1).float().mean() == pytest.approx(0.75, abs=0.03)
+
+
 @pytest.mark.parametrize("masking", [{"is_causal": True}, {"attn_mask": torch.ones(6, 6, dtype=torch.bool).tril()}])
 def test_attention(masking):
     x = X.expand(2, 3, 6, 10)
@@ -259,6 +347,10 @@ def test_inductors_own_generator_is_refused(on):
 def test_a_trace_holds_no_seed(on, mode):
     torch.manual_seed(5)
     assert_same(seeded(make_fx(noisy, tracing_mode=mode)(X), X), NOISY)
+    initialise = make_fx(lambda x: trunc_normal_(x.clone()), tracing_mode=mode)(X)
+    assert_same(seeded(initialise, X), ao.stateless_trunc_normal(SHAPE, SEED))
+    ao.use_portable_random(False)
+    assert_same(seeded(initialise, X), seeded(trunc_normal_, X.clone()))
 
 
 def test_importing_torch_npu_afterwards_is_noticed(on, monkeypatch):
@@ -271,6 +363,7 @@ def test_turning_it_off_restores_torch():
     def state():
         tables = [torch._C._dispatch_dump_table(op.name()) for op in tagged_ops("aten")]
         hooks = dict(dtensor.DTensor._op_dispatcher._custom_op_handlers), dtensor._api._dtensor_init_helper
+        hooks += torch.get_rng_state, torch.set_rng_state, torch.random.set_rng_state, torch.random._seed_custom_device
         return tables, hooks, [seeded(function, X.clone()).tolist() for function, _ in FILLS.values()]
 
     before = state()
@@ -289,16 +382,18 @@ def test_turning_it_off_restores_torch():
         (lambda x: x.double().uniform_(2, 1), "must not be above"),
         (lambda x: x.double().normal_(0, -1), "std must not be negative"),
         (lambda x: torch.normal(x, -x, out=x), "std must be real and at least 0"),
-        (lambda x: x.long().normal_(), "must be floating or complex, got torch.int64"),
-        (lambda x: x.cfloat().exponential_(), "must be floating, got torch.complex64"),
-        (lambda x: x.cfloat().random_(), "must be real"),
-        (lambda x: x.random_(2**25), "holds every integer only from -16777216 to 16777216"),
+        (lambda x: x.long().normal_(), "must be one of float32, .*complex128, got torch.int64"),
+        (lambda x: x.cfloat().exponential_(), "must be one of float32, .*float64, got torch.complex64"),
+        (lambda x: x.cfloat().random_(), "must be one of .*bool, got torch.complex64"),
+        (lambda x: x.random_(2**25 + 1, 2**25 + 3), "must have an integer from 33554433"),
+        (lambda x: x.half().random_(70_000), "must be finite in torch.float16"),
         (lambda x: x.bool().random_(3), "only from 0 to 1"),
-        (lambda x: torch.randperm(300, dtype=torch.bfloat16), "only from -256 to 256"),
+        (lambda x: torch.randperm(3000, dtype=torch.float16), "only from -2048 to 2048"),
         (lambda x: torch.dropout_(x, 1.5, True), "p must be from 0 to 1"),
         (lambda x: F.dropout(x.long()), "must be floating or complex"),
-        (lambda x: torch.multinomial(x, 10, out=x), "out must be int64"),
-        (lambda x: torch.rand_like(x.to_sparse()), "must be dense"),
+        (lambda x: torch.multinomial(x, 10, out=x), "out must be one of int64"),
+        (lambda x: trunc_normal_(x, std=0), "std must be positive"),
+        (lambda x: F.scaled_dot_product_attention(x, x, x, x[:, :6].long(), 0.1), r"Pass attn_mask.bool\(\)"),
     ],
 )
 def test_bad_input(on, function, message):

@@ -4,6 +4,7 @@ import operator
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from fake_world import shard_of
@@ -103,6 +104,26 @@ def test_dtensor_hooks():
         with _torch.dtensor_hooks(handlers, lambda original, function, *args, **kwargs: function):
             assert (-sharded).to_local().sum() == 2 and torch.distributed.tensor.ones(2) is torch.ones
         assert (-sharded).to_local().sum() == -2
+
+
+def test_generators():
+    seeded = torch.Generator().manual_seed(5)
+    assert _torch.state_bytes(seeded) == bytes(seeded.get_state().tolist())
+    assert _torch.is_same_generator(seeded, seeded) and not _torch.is_same_generator(seeded, torch.Generator())
+    # NumPy has the same generator, and says what its words are.
+    twister = np.random.RandomState(7)
+    generator = _torch.generator_from_words(torch.tensor(twister.get_state()[1].astype(np.int64)))
+    drawn = torch.empty(700, dtype=torch.int32).random_(generator=generator)
+    assert drawn.tolist() == (twister.randint(2**32, size=700, dtype=np.uint32) % 2**31).tolist()
+
+
+def test_hooks_on_seeding_and_on_trunc_normal():
+    seen = []
+    with _torch.seeding_hook(seen.append), _torch.trunc_normal_hook(lambda x, *numbers, generator: numbers):
+        torch.manual_seed(3)
+        assert torch.nn.init.trunc_normal_(torch.empty(1), 1, 2, 3, 4) == (1, 2, 3, 4)
+    torch.manual_seed(4)
+    assert seen == [3]
 
 
 WITHOUT_ANY = """

@@ -120,6 +120,13 @@ def test_a_generator_on_the_cpu_serves_the_npu_and_its_own_is_refused(on):
         torch.randn(7, device="npu", generator=torch.Generator("npu"))
 
 
+def test_multinomial_never_gives_minus_one(on):
+    assert_same_on_both(lambda device: torch.tensor([[0.6, 0.4, 0, 0], [1, 2, 3, 4]]).to(device).multinomial(3))
+    for replacement in (False, True):
+        with refused("row 1 of probs has a NaN"):
+            torch.tensor([[1, 1], [1, torch.nan]]).to("npu").multinomial(1, replacement)
+
+
 @only_if(CAN_CAPTURE)
 @pytest.mark.parametrize("function", [torch.rand_like, F.dropout, torch.poisson, lambda x: x.multinomial(1)])
 def test_a_capture_raises(on, function):

@@ -201,7 +201,12 @@ def cpu_kernel(op: Any) -> Callable[..., Any]:
 
 def find_kernel(op: Any, key: str) -> Callable[..., Any] | None:
     """The kernel that is registered now, as a function of the keys and the arguments. None before torch 2.9."""
-    return torch.library.get_kernel(op, key).call_boxed if hasattr(torch.library, "get_kernel") else None
+    if not hasattr(torch.library, "get_kernel"):
+        return None
+    try:
+        return torch.library.get_kernel(op, key).call_boxed
+    except RuntimeError:  # it has none for this key
+        return None
 
 
 @contextmanager

@@ -24,17 +24,22 @@ class _Request(NamedTuple):
     output: list[int]  # vLLM's own list, which grows. Its length is the position, after a preemption too
 
 
-def _is_ours(params: Any) -> bool:
+def _is_seeded(params: Any) -> bool:
+    """Whether a request has a seed and is not greedy."""
     return params.sampling_type.name == "RANDOM_SEED"
 
 
-def _request_of(params: Any, prompt: list[int] | None, output: list[int]) -> _Request | None:
-    return _Request(params.seed, min(params.top_k, INT64_MAX), params.top_p, output) if _is_ours(params) else None
+def _make_request(params: Any, prompt: list[int] | None, output: list[int]) -> _Request | None:
+    """vLLM calls this for each request that joins the batch. None leaves the request to vLLM."""
+    if not _is_seeded(params):
+        return None
+    return _Request(seed=params.seed, top_k=min(params.top_k, INT64_MAX), top_p=params.top_p, output=output)
 
 
 def _check_engine(config: Any) -> None:
     """vLLM itself refuses speculative decoding and the V2 model runner, which would skip a processor."""
-    if not (mode := config.model_config.logprobs_mode).startswith("raw_"):
+    mode = config.model_config.logprobs_mode
+    if not mode.startswith("raw_"):
         raise InvalidArgumentError(
             OP,
             f"logprobs_mode must be 'raw_logprobs' or 'raw_logits', got {mode!r}, in which every drawn token would "
@@ -45,7 +50,25 @@ def _check_engine(config: Any) -> None:
 
 
 class SeededLogitsProcessor(LogitsProcessor):  # type: ignore[misc]
-    """Draws the token of each request that has a seed and is not greedy, and leaves vLLM no other choice."""
+    """Draws the token of each request that has a seed and is not greedy, and leaves vLLM no other choice.
+
+    Such a request gets the tokens of `sample_from_logits`, and so of `torch_ascend_ops.generate`, in any batch. Other
+    requests are untouched. vLLM is given the class's name, and makes the instance itself.
+
+    Args:
+        vllm_config: The engine's configuration. One under which the tokens or log-probabilities would be wrong raises.
+        device: Where the logits are. Unused, since they say so themselves.
+        is_pin_memory: Whether vLLM pins host memory. Unused.
+
+    Returns:
+        A processor whose `apply` takes `[batch, vocabulary]` logits. In each seeded row it writes 0 for the drawn
+        token, and -inf for the rest.
+
+    Example:
+        On the command line::
+
+            vllm serve MODEL --logits-processors torch_ascend_ops.vllm:SeededLogitsProcessor
+    """
 
     def __init__(self, vllm_config: Any, device: torch.device, is_pin_memory: bool) -> None:
         _check_engine(vllm_config)
@@ -54,7 +77,7 @@ class SeededLogitsProcessor(LogitsProcessor):  # type: ignore[misc]
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
         """vLLM answers a ValueError by refusing the one request. An error in `apply` would stop the engine."""
-        if not _is_ours(sampling_params):
+        if not _is_seeded(sampling_params):
             return
         try:
             as_bits(OP, "seed", sampling_params.seed)
@@ -73,18 +96,23 @@ class SeededLogitsProcessor(LogitsProcessor):  # type: ignore[misc]
         return True
 
     def update_state(self, batch_update: Any) -> None:
-        process_dict_updates(self.requests, batch_update, _request_of)
+        process_dict_updates(self.requests, batch_update, _make_request)
 
     def apply(self, logits: Tensor) -> Tensor:
         if not self.requests:
             return logits
-        seeds, top_k, top_p, outputs = map(list, zip(*self.requests.values()))
-        index = upload(OP, "rows", torch.tensor(list(self.requests), device="cpu"), logits.device)
-        ours = logits[index]
+        requests = self.requests.values()
+        rows = upload(OP, "rows", torch.tensor(list(self.requests), device="cpu"), logits.device)
+        seeded_logits = logits[rows]
         # A row with a NaN or nothing to choose stays vLLM's, so that one request cannot stop the engine.
-        good = ours.amax(-1, keepdim=True).isfinite()
-        positions = [len(output) for output in outputs]
-        tokens = sample_from_logits(torch.where(good, ours, 0.0), seeds, positions, 1.0, top_k, top_p)
-        forced = torch.full_like(ours, -math.inf).scatter_(-1, tokens[:, None], 0.0)
-        logits[index] = torch.where(good, forced, ours)
+        is_good = seeded_logits.amax(-1, keepdim=True).isfinite()
+        tokens = sample_from_logits(
+            torch.where(is_good, seeded_logits, 0.0),
+            seeds=[request.seed for request in requests],
+            positions=[len(request.output) for request in requests],
+            top_k=[request.top_k for request in requests],
+            top_p=[request.top_p for request in requests],
+        )
+        forced = torch.full_like(seeded_logits, -math.inf).scatter_(-1, tokens[:, None], 0.0)
+        logits[rows] = torch.where(is_good, forced, seeded_logits)
         return logits

@@ -8,9 +8,10 @@ import inspect
 
 from torch.utils.data import get_worker_info
 
-# The families with which splits, samplers and loaders draw, and the functions that they call for that.
-FAMILIES = ("randperm", "randint", "random", "multinomial")
+# The functions with which splits, samplers and loaders draw.
 _FUNCTIONS = frozenset(("randperm", "randint", "random_", "multinomial"))
+# The families of ops that those call. torch's multinomial draws an exponential.
+FAMILIES = ("randperm", "randint", "random", "multinomial", "exponential")
 
 
 def is_worker() -> bool:

@@ -127,10 +127,10 @@ def _trunc_normal(call: Call, x: Tensor, seed: int) -> None:
 def _exponential(call: Call, x: Tensor, seed: int) -> None:
     check_dtype(call, "the result", x.dtype, FLOATS)
     rate = call.get("lambd")
-    if x.dtype == torch.float64:
+    if 0 < rate <= 2.0**-150:  # our fills refuse a rate that is 0 in float32
+        x.copy_(_draw_like(x, torch.float64, fill_wide_exponential, seed, 1.0) * (1 / rate))
+    elif x.dtype == torch.float64:
         _fill(x, fill_wide_exponential, seed, rate)
-    elif 0 < rate <= 2.0**-150:  # 0 in float32
-        x.copy_(_draw_like(x, torch.float64, fill_wide_exponential, seed, rate))
     else:
         _fill(x, stateless_exponential_, seed, 0, rate)
 

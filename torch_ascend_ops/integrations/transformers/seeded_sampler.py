@@ -2,7 +2,6 @@
 
 import inspect
 import math
-from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 import torch
@@ -17,17 +16,38 @@ from ...ops.sampling.sample import sample_from_logits
 OP = "SeededSampler"
 
 
-def tokens_or_raise(op: str, scores: Tensor, seeds: Tensor, position: int, settings: Sequence[Any]) -> Tensor:
+def sample_or_raise(op: str, scores: Tensor, seeds: Tensor, position: int, settings: dict[str, Any]) -> Tensor:
     """A bad row raises on every device, at the cost of a sync: `generate` would take -1 for a token."""
-    tokens = sample_from_logits(scores, seeds, position, *settings)
+    tokens = sample_from_logits(scores, seeds, position, **settings)
     return tokens if scores.is_cpu else checked_tokens(op, tokens)
 
 
 class SeededSampler:
     """Samples each row's next token from that row's seed, and leaves `generate(do_sample=False)` no other choice.
 
-    It keeps no state. The position is the width of `input_ids` less `prompt_length`, the padded prompt's width.
-    `torch_ascend_ops.generate` serves the calls that this refuses.
+    It is a logits processor for transformers, and must be the last. It keeps no state, and compiles. Inside
+    `generate` it refuses a call that would ignore its tokens or misreport them: `torch_ascend_ops.generate` serves those.
+
+    Args:
+        seeds: One 64-bit integer for each row: a list, or a tensor of shape `[batch]`.
+        prompt_length: The width of the decoder's first ids, which is usually the padded prompt's. A token's position
+            is the width of `input_ids` less this.
+        temperature: Divides the logits, and 0 is greedy. Each setting is one number, or `[batch]` of them.
+        top_k: Keeps this many of the likeliest tokens. None keeps all.
+        top_p: Then keeps the likeliest tokens whose probabilities reach this sum.
+        min_p: Then keeps the tokens that are at least this share as likely as the likeliest.
+
+    Returns:
+        A function of `input_ids`, `[batch, width]`, and `scores`, `[batch, vocabulary]`. It gives new scores of that
+        shape: 0 for each row's token, and -inf for the rest.
+
+    Example:
+        >>> sampler = ao.SeededSampler([42], prompt_length=2)
+        >>> scores = torch.tensor([[0.1, 0.2, 0.3, 0.4]]).log()
+        >>> sampler(torch.tensor([[5, 6]]), scores)
+        tensor([[-inf, -inf, 0., -inf]])
+
+        With a model: `model.generate(prompts, do_sample=False, logits_processor=[sampler])`.
     """
 
     def __init__(
@@ -45,34 +65,36 @@ class SeededSampler:
             raise InvalidArgumentError(OP, f"prompt_length must not be negative, got {self.prompt_length}")
         # Converted here, so that a bad setting fails now and an iterator serves more than one step.
         typed = zip(SETTINGS, (temperature, top_k, top_p, min_p))
-        self.settings = [as_setting(OP, setting, value, self.seeds) for setting, value in typed]
+        self.settings = {setting.name: as_setting(OP, setting, value, self.seeds) for setting, value in typed}
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """Scores of 0 for the sampled token and -inf for the rest. A bad row raises, which costs a device a sync."""
-        if not torch.compiler.is_compiling() and (misuse := self._misuse_by_caller()):
+        if not torch.compiler.is_compiling() and (misuse := self._find_misuse()):
             raise InvalidArgumentError(OP, f"{misuse}. See torch_ascend_ops.generate")
         width = input_ids.shape[-1]
         if width < self.prompt_length:
             raise InvalidArgumentError(
                 OP, f"prompt_length must be at most the width of input_ids, {width}, got {self.prompt_length}"
             )
-        tokens = tokens_or_raise(OP, scores, self.seeds, width - self.prompt_length, self.settings)
+        tokens = sample_or_raise(OP, scores, self.seeds, width - self.prompt_length, self.settings)
         return torch.full_like(scores, -math.inf).scatter_(1, tokens[:, None], 0.0)  # `where` fails on a 310B
 
-    def _misuse_by_caller(self) -> str | None:
+    def _find_misuse(self) -> str | None:
         """transformers tells a processor nothing about the call, so this reads the variables of its `generate`."""
         frame = inspect.currentframe()
-        while frame := frame and frame.f_back:
+        while frame is not None:
             if frame.f_code.co_name == "generate" and frame.f_globals["__name__"] == "transformers.generation.utils":
-                call = frame.f_locals
-                processors = list(call.get("prepared_logits_processor", ()))
-                if self in processors and not call["generation_config"].is_assistant:
+                variables = frame.f_locals
+                processors = list(variables.get("prepared_logits_processor", ()))
+                if self in processors and not variables["generation_config"].is_assistant:
                     later = processors[processors.index(self) + 1 :]
-                    return self._misuse(call["generation_config"], call["input_ids_length"], later)
+                    return self._describe_misuse(variables["generation_config"], variables["input_ids_length"], later)
+            frame = frame.f_back
         return None
 
-    def _misuse(self, config: Any, prompt_length: int, later: list[Any]) -> str | None:
-        ignored = [name for each in later if (name := type(each).__name__) != "LogitNormalization"]
+    def _describe_misuse(self, config: Any, prompt_length: int, later_processors: list[Any]) -> str | None:
+        later_names = [type(processor).__name__ for processor in later_processors]
+        ignored = [name for name in later_names if name != "LogitNormalization"]  # that one changes nothing here
         if config.num_beams not in (None, 1):
             return f"num_beams must be 1, since a beam search does not sample, got {config.num_beams}"
         if config.do_sample:
