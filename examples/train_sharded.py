@@ -27,7 +27,7 @@ class Model(nn.Module):
 
 
 def train(mesh: DeviceMesh | None) -> Tensor:
-    torch.manual_seed(0)  # the same on every rank
+    torch.manual_seed(0)  # the same on every rank, for the plain tensor of each step
     with torch.device("meta"):
         model = Model()
     samples = torch.arange(BATCH)

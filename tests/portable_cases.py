@@ -82,7 +82,8 @@ def _outcome(call):
         results = tree_leaves(call())
     except (RuntimeError, ValueError, TypeError, IndexError, AssertionError, ZeroDivisionError) as error:
         return "refused", str(error)
-    return [(each.shape, each.dtype, each.layout, each.requires_grad) for each in results if each is not None], ""
+    tensors = [each for each in results if each is not None]
+    return [(each.is_nested or each.shape, each.dtype, each.layout, each.requires_grad) for each in tensors], ""
 
 
 def outcomes_that_differ(calls):

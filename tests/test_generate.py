@@ -86,6 +86,7 @@ def test_seeds_that_would_share_noise_are_warned_of():
         {},
         {"top_k": 0},
         {"top_k": 1},
+        {"top_p": 0.0},
         {"temperature": 1.4, "top_h": 0.7, "top_p": 0.9},
         {"top_p": 0.9, "typical_p": 0.6, "epsilon_cutoff": 0.02, "renormalize_logits": True},
         {"eta_cutoff": 0.5},
@@ -180,7 +181,7 @@ def test_a_stopping_criterion_sees_true_scores():
         ({"seeds": torch.ones(1, 1, dtype=torch.int64)}, "one value for each prompt"),
         ({"seeds": None}, "seeds must be an integer"),
         ({"temperature": (0.2, 0.4)}, "temperature must be a real number"),
-        ({"top_p": 0}, "top_p must be in"),
+        ({"top_p": -0.1}, "top_p must be in"),
         ({"logits_processor": [lambda ids, scores: scores * torch.nan]}, "row 0"),
     ],
 )

@@ -45,6 +45,8 @@ LAYOUTS = {
     "leaf": lambda: torch.ones(2, 3, requires_grad=True),
     "negative view": lambda: torch.ones(2, 3, dtype=torch.cfloat).conj().imag,
     "sparse": lambda: torch.ones(2, 3).to_sparse(),
+    "sparse rows": lambda: torch.ones(2, 3).to_sparse_csr(),
+    "empty integers": lambda: torch.ones(0, 3, dtype=torch.int64),
     "nested": lambda: torch.nested.nested_tensor([torch.ones(2, 3), torch.ones(1, 3)]),
     "jagged": lambda: torch.nested.nested_tensor([torch.ones(2, 3), torch.ones(1, 3)], layout=torch.jagged),
     "meta": lambda: torch.ones(2, 3, device="meta"),

@@ -390,7 +390,7 @@ def test_turning_it_off_restores_torch():
         (lambda x: x.bool().random_(3), "only from 0 to 1"),
         (lambda x: torch.randperm(3000, dtype=torch.float16), "only from -2048 to 2048"),
         (lambda x: torch.dropout_(x, 1.5, True), "p must be from 0 to 1"),
-        (lambda x: F.dropout(x.long()), "must be floating or complex"),
+        (lambda x: F.dropout(x.long()), "must be floating, got torch.int64"),
         (lambda x: torch.multinomial(x, 10, out=x), "out must be one of int64"),
         (lambda x: trunc_normal_(x, std=0), "std must be positive"),
         (lambda x: F.scaled_dot_product_attention(x, x, x, x[:, :6].long(), 0.1), r"Pass attn_mask.bool\(\)"),

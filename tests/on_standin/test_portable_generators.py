@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from unittest import mock
 
 import pytest
 import torch
@@ -142,22 +143,37 @@ def test_steps_with_checkpoints_on_each_device_in_turn(on, use_reentrant):
     assert seeds_taken() == 6
 
 
-@pytest.mark.parametrize("multithreaded", [True, False])
-def test_two_devices_may_not_recompute_at_once(on, multithreaded):
-    recomputes, is_refused = threading.Event(), threading.Event()
+def on_two_devices(block):
+    inputs = [torch.ones(8).to(f"npu:{index}").requires_grad_() for index in range(2)]
+    return inputs, [checkpoint(block, x, use_reentrant=False) for x in inputs]
 
-    def block(x):
-        if recomputes.is_set() and multithreaded:
-            is_refused.wait(0.5)  # long enough for the other device's thread to start
-        return noisy(x)
 
-    ones = [torch.ones(8).to(f"npu:{index}") for index in range(2)]
-    inputs = [each.clone().requires_grad_() for each in ones]
-    outputs = [checkpoint(block, x, use_reentrant=False) for x in inputs]
-    recomputes.set()
-    outcome = refused("another device's backward pass") if multithreaded else contextlib.nullcontext()
-    with torch.autograd.set_multithreading_enabled(multithreaded), outcome:
-        torch.autograd.backward(outputs, ones)
-        for x, y in zip(inputs, outputs):
-            assert_same(x.grad, y.detach())
-    is_refused.set()
+def test_two_devices_may_not_recompute_at_once(on):
+    first_recomputes, second_has_tried = threading.Event(), threading.Event()
+    set_state = torch.set_rng_state
+
+    def set_state_in_turn(state):
+        """npu:0 sets its state, and waits until npu:1 has tried to."""
+        if torch.npu.current_device() == 0:
+            set_state(state)
+            first_recomputes.set()
+            assert second_has_tried.wait(60)
+            return
+        assert first_recomputes.wait(60)
+        try:
+            set_state(state)
+        finally:
+            second_has_tried.set()
+
+    inputs, outputs = on_two_devices(noisy)
+    with mock.patch("torch.set_rng_state", set_state_in_turn), refused("another device's backward pass"):
+        torch.autograd.backward(outputs, [x.detach() for x in inputs])
+
+
+def test_two_devices_may_recompute_in_one_thread(on):
+    inputs, outputs = on_two_devices(noisy)
+    with torch.autograd.set_multithreading_enabled(False):
+        torch.autograd.backward(outputs, [x.detach() for x in inputs])
+    for x, y in zip(inputs, outputs):
+        assert_same(x.grad, y.detach())
+    assert seeds_taken() == 2

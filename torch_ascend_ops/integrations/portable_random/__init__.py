@@ -45,7 +45,7 @@ def use_portable_random(enabled: bool) -> None:
         >>> ao.use_portable_random(True)
         >>> _ = torch.manual_seed(0)
         >>> torch.rand(3)  # the same with device="npu"
-        tensor(XXX)
+        tensor([0.8040, 0.2424, 0.6040])
         >>> ao.use_portable_random(False)
     """
     if enabled not in (True, False):

@@ -94,10 +94,13 @@ def _serve_by_copy(draw: Callable[[Call], Tensor], call: Call) -> Tensor:
 def _draw_on_host(call: Call) -> Tensor:
     if any(map(sharding.is_dtensor, call.tensors)):
         call.op.refuse("it is not served for DTensors. Draw a whole plain tensor, and distribute that")
-    arguments = {name: call.get(name) for name in call.op.arguments if name != "generator"}
-    for name, value in arguments.items():
-        if isinstance(value, Tensor):  # torch's CPU kernels draw in the order of memory
-            arguments[name] = value.to(CPU, memory_format=torch.contiguous_format, copy=True)
-    kernel = _torch.cpu_kernel(call.op.overload)
     x = call.tensors[0]
-    return seeds.run_on_host(call, x, lambda generator: kernel(**arguments, generator=generator)).to(x.device)
+
+    def draw(generator: torch.Generator) -> Tensor:
+        arguments = {name: call.get(name) for name in call.op.arguments} | {"generator": generator}
+        for name, value in arguments.items():
+            if isinstance(value, Tensor):  # torch's CPU kernels draw in the order of memory
+                arguments[name] = value.to(CPU, memory_format=torch.contiguous_format, copy=True)
+        return _torch.cpu_kernel(call.op.overload)(**arguments)
+
+    return seeds.run_on_host(call, x, draw).to(x.device)

@@ -37,16 +37,14 @@ def _draw_mask(x: Tensor, p: float, shape: Sequence[int] | None = None) -> Tenso
     return mask.bernoulli_(p)
 
 
-def _check_floating(x: Tensor) -> None:
-    if not (x.is_floating_point() or x.is_complex()):
-        _DROPOUT.refuse(f"input must be floating or complex, got {x.dtype}")
+def _check_floating(x: Tensor, p: float) -> None:
+    """torch takes any dtype if there is nothing to scale."""
+    if not x.is_floating_point() and p < 1 and x.numel():
+        _DROPOUT.refuse(f"input must be floating, got {x.dtype}")
 
 
 def _drop(x: Tensor, p: float) -> tuple[Tensor, Tensor]:
     """The values of `stateless_dropout`, and where it drops."""
-    check_probability("dropout", p)
-    if p < 1 and x.numel():  # torch takes any dtype if there is nothing to scale
-        _check_floating(x)
     if sharding.is_dtensor(x):
         (x,) = sharding.settle([x])
     dropped = _draw_mask(x, p)
@@ -61,7 +59,10 @@ def _drop(x: Tensor, p: float) -> tuple[Tensor, Tensor]:
 
 def _dropout(x: Tensor, p: float, train: bool) -> Tensor:
     check_probability("dropout", p)
-    return _drop(x, p)[0] if train and p else x
+    if not train or p == 0:
+        return x
+    _check_floating(x, p)
+    return _drop(x, p)[0]
 
 
 def dropout_in_one_pass(keys: DispatchKeys, x: Tensor, p: float, train: bool) -> Tensor:
@@ -74,6 +75,9 @@ def dropout_in_one_pass(keys: DispatchKeys, x: Tensor, p: float, train: bool) ->
 def _native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if train is False or p == 0:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    check_probability("dropout", p)
+    if not x.is_complex():  # which only this dropout of torch's takes
+        _check_floating(x, p)
     result, dropped = _drop(x, p)
     return result, dropped.eq(False)
 
@@ -85,7 +89,7 @@ def _dropout_by_factors(x: Tensor, p: float, train: bool, *, by_feature: bool, i
         return x
     if p == 1:
         return x * False
-    _check_floating(x)
+    _check_floating(x, p)
     if by_feature and x.dim() < 2:
         _DROPOUT.refuse(f"input must have at least 2 dims to drop whole features, got {x.dim()}")
     if sharding.is_dtensor(x):

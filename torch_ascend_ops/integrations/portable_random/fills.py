@@ -26,7 +26,7 @@ from ...ops.draws.randperm import stateless_randperm
 from .call import OP, Call
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
-_COMPLEX = (torch.complex32, torch.complex64, torch.complex128)
+_FLOATS_AND_COMPLEX = (*FLOATS, torch.complex32, torch.complex64, torch.complex128)
 _NUMBERS = (*FLOATS, *INTEGER_DTYPES)
 _UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 _LARGEST = {dtype: torch.finfo(dtype).max for dtype in FLOATS}
@@ -53,10 +53,19 @@ def _draw_like(x: Tensor, dtype: torch.dtype, fill: Callable[..., Tensor], *argu
     return values
 
 
+def _check_unless_empty(call: Call, name: str, x: Tensor, allowed: Collection[torch.dtype]) -> Tensor:
+    """For the fills in which torch takes an empty tensor of any dtype. A float32 one then stands in for it."""
+    if x.dtype in allowed:
+        return x
+    if x.numel():
+        check_dtype(call, name, x.dtype, allowed)
+    return torch.empty_like(x, dtype=torch.float32)
+
+
 def _real_parts(call: Call, x: Tensor) -> Tensor:
     if x.dtype in _LARGEST:
         return x
-    check_dtype(call, "the result", x.dtype, FLOATS + _COMPLEX)
+    check_dtype(call, "the result", x.dtype, _FLOATS_AND_COMPLEX)
     return torch.view_as_real(x)
 
 
@@ -85,6 +94,7 @@ def _uniform(call: Call, x: Tensor, seed: int) -> None:
 
 
 def _normal(call: Call, x: Tensor, seed: int) -> None:
+    x = _check_unless_empty(call, "the result", x, _FLOATS_AND_COMPLEX)
     parts = _real_parts(call, x)
     mean = call.get("mean", 0.0)
     std = call.get("std", 1.0)
@@ -125,7 +135,7 @@ def _trunc_normal(call: Call, x: Tensor, seed: int) -> None:
 
 
 def _exponential(call: Call, x: Tensor, seed: int) -> None:
-    check_dtype(call, "the result", x.dtype, FLOATS)
+    x = _check_unless_empty(call, "the result", x, FLOATS)
     rate = call.get("lambd")
     if 0 < rate <= 2.0**-150:  # our fills refuse a rate that is 0 in float32
         x.copy_(_draw_like(x, torch.float64, fill_wide_exponential, seed, 1.0) * (1 / rate))
@@ -136,10 +146,10 @@ def _exponential(call: Call, x: Tensor, seed: int) -> None:
 
 
 def _bernoulli(call: Call, x: Tensor, seed: int) -> None:
-    check_dtype(call, "the result", x.dtype, (*_NUMBERS, torch.bool))
+    x = _check_unless_empty(call, "the result", x, (*_NUMBERS, torch.bool))
     p = call.get("p", otherwise=call.args[0])
     if isinstance(p, Tensor):
-        check_dtype(call, "the probabilities", p.dtype, FLOATS)
+        p = _check_unless_empty(call, "the probabilities", p, FLOATS)
     _fill(x, stateless_bernoulli_, seed, p)
 
 
@@ -178,6 +188,15 @@ def _check_exact(call: Call, dtype: torch.dtype, low: int, high: int) -> None:
         call.op.refuse(f"{dtype} holds every integer only from {exact.start} to {exact[-1]}, got {low} to {high - 1}")
 
 
+def _default_high(call: Call, dtype: torch.dtype, low: int) -> int:
+    """For `random_` with no `to`: the end of the dtype's exact integers."""
+    exact = _exact_integers(dtype)
+    has_low = "from" in call.op.arguments
+    if has_low and (dtype == torch.uint64 or (dtype.is_floating_point and low >= exact[-1])):
+        call.op.refuse(f"to must be given beside from={low} for {dtype}, got None")
+    return exact.stop
+
+
 def _integers(call: Call, x: Tensor, seed: int) -> None:
     dtype = x.dtype
     check_dtype(call, "the result", dtype, (*_NUMBERS, *_UNSIGNED, torch.bool))
@@ -185,7 +204,7 @@ def _integers(call: Call, x: Tensor, seed: int) -> None:
     high = call.get("high", otherwise=call.get("to"))
     if isinstance(high, Tensor) and (high.dim() != 0 or not high.is_cpu):
         call.op.refuse(f"high must be a number, or a tensor of no dims on the CPU, got {shown(high)} on {high.device}")
-    high = _exact_integers(dtype).stop if high is None else int(high)
+    high = _default_high(call, dtype, low) if high is None else int(high)
     if call.op.overload is torch.ops.aten.randint.low_out and (low, high) == (-INT64_MAX - 1, INT64_MAX):
         call.op.refuse("this is how a graph that inductor compiled seeds its own generator. Run the model eagerly")
 
