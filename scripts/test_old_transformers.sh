@@ -7,7 +7,9 @@ cd "$(dirname "$0")/.."
 for version in 4.57.6 5.5.4; do
   folder="$PWD/.venv/transformers-$version"
   if [ ! -d "$folder/transformers-$version.dist-info" ]; then
-    .venv/bin/python -m pip install --quiet --no-warn-conflicts --upgrade --target "$folder" "transformers==$version"
+    # With a `kernels` of its own time, since 5.5 cannot import beside the newer one in .venv.
+    .venv/bin/python -m pip install --quiet --no-warn-conflicts --upgrade --target "$folder" \
+      "transformers==$version" "kernels<0.13"
   fi
   echo "== transformers $version"
   PYTHONPATH="$folder" .venv/bin/python -c "import transformers; assert transformers.__version__ == '$version'"

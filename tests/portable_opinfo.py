@@ -1,6 +1,6 @@
 """Runs torch's own samples and error inputs for its random ops, with use_portable_random off and on.
 
-It prints each that goes differently. It is a process of its own, because importing the samples changes torch's settings.
+It prints each that goes differently. It has a process of its own, as importing the samples changes torch's settings.
 """
 
 import itertools
@@ -14,7 +14,16 @@ NAMES = """bernoulli cauchy exponential geometric log_normal multinomial normal 
 randn_like uniform nn.functional.alpha_dropout nn.functional.dropout nn.functional.dropout2d nn.functional.dropout3d
 nn.functional.feature_alpha_dropout nn.functional.fractional_max_pool2d nn.functional.multi_head_attention_forward
 nn.functional.scaled_dot_product_attention"""
-DTYPES = torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.complex64, torch.int64, torch.uint8, torch.bool
+DTYPES = (
+    torch.float32,
+    torch.float64,
+    torch.float16,
+    torch.bfloat16,
+    torch.complex64,
+    torch.int64,
+    torch.uint8,
+    torch.bool,
+)
 
 
 def samples_of(info):

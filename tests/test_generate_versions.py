@@ -41,7 +41,13 @@ def reference(model, seeds, **options):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"temperature": 0.7, "top_k": 5, "top_p": 0.9, "min_p": 0.1}, {"top_p": 0}, {"top_p": 1e-60}, {"typical_p": 0.6}],
+    [
+        {},
+        {"temperature": 0.7, "top_k": 5, "top_p": 0.9, "min_p": 0.1},
+        {"top_p": 0},
+        {"top_p": 1e-60},
+        {"typical_p": 0.6},
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("drafter", [None, "lookup", "assistant"])
@@ -85,7 +91,9 @@ def test_a_second_pass_is_refused(monkeypatch, drafting):
         ao.generate(model, PROMPT, seeds=[7], **drafting)
 
 
-@pytest.mark.parametrize("own", [{"top_k": 4, "min_p": 0.2}, {"watermarking_config": WatermarkingConfig()}], ids=["filters", "watermark"])
+@pytest.mark.parametrize(
+    "own", [{"top_k": 4, "min_p": 0.2}, {"watermarking_config": WatermarkingConfig()}], ids=["filters", "watermark"]
+)
 @pytest.mark.parametrize("drafting", [{}, {"prompt_lookup_num_tokens": 2}], ids=str)
 def test_a_given_config_beside_the_models_own_sampling(own, drafting):
     model = make_model()

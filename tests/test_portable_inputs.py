@@ -52,7 +52,10 @@ LAYOUTS = {
     "meta": lambda: torch.ones(2, 3, device="meta"),
 }
 OF_A_TENSOR = [
-    *(getattr(torch.Tensor, f"{name}_") for name in ("uniform", "normal", "exponential", "bernoulli", "random", "cauchy")),
+    *(
+        getattr(torch.Tensor, f"{name}_")
+        for name in ("uniform", "normal", "exponential", "bernoulli", "random", "cauchy")
+    ),
     *(torch.rand_like, torch.randn_like, torch.bernoulli, torch.normal, torch.poisson, F.dropout),
     functools.partial(torch.multinomial, num_samples=1),
 ]

@@ -1,4 +1,4 @@
-"""Where use_portable_random's seeds come from: all 64 bits, one generator for all threads, and none for data loading."""
+"""use_portable_random's seeds: all 64 bits count, all threads share one generator, and data loading takes none."""
 
 import contextlib
 import threading

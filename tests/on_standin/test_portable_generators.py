@@ -124,7 +124,9 @@ def test_a_resume_of_other_seeds_from_a_run_without_the_mode(ranks):
 
 
 def test_a_process_that_seeds_nothing():
-    program = "import torch, torch_ascend_ops as ao; ao.use_portable_random(True); print(torch.rand(2, device='npu').shape)"
+    program = (
+        "import torch, torch_ascend_ops as ao; ao.use_portable_random(True); print(torch.rand(2, device='npu').shape)"
+    )
     assert "torch.Size([2])" in python("-c", program)
 
 

@@ -24,7 +24,10 @@ class TorchOp:
         self.family = name.removesuffix("_").removesuffix("_like").removesuffix("_functional")
         # By name, each argument's position and default. A schema gives a dtype as a number, so that default is None.
         self.arguments = {
-            each.name: (sys.maxsize if each.kwarg_only else position, None if each.name == "dtype" else each.default_value)
+            each.name: (
+                sys.maxsize if each.kwarg_only else position,
+                None if each.name == "dtype" else each.default_value,
+            )
             for position, each in enumerate(_torch.arguments_of(overload))
         }
 

@@ -51,7 +51,7 @@ def _generator_of(call: Call) -> torch.Generator:
 
 
 def advance(call: Call, x: Tensor | None, draw: Callable[[torch.Generator], Result]) -> Result:
-    """Runs `draw` on the call's generator, or refuses. `x` is on the device that the draw is for, by default the CPU."""
+    """Runs `draw` on the call's generator, or refuses. `x` is on the draw's device. None means the CPU."""
     generator = _generator_of(call)
     device = CPU
     if x is not None and not x.is_cpu:
@@ -94,7 +94,7 @@ def _share_first_ranks(seed: int, mesh: Any) -> int:
 
 
 def run_on_host(call: Call, x: Tensor, kernel: Callable[[torch.Generator], Tensor]) -> Tensor:
-    """Runs a CPU kernel of torch's, on a generator whose numbers depend on all 64 bits of the call's generator's seed."""
+    """Runs a CPU kernel of torch's, with numbers that depend on all 64 bits of the generator's seed."""
     if _generator_of(call).initial_seed() < 2**32:
         return advance(call, x, kernel)
     words = stateless_randint(_torch.GENERATOR_WORDS, take_seed(call, x), 0, 2**32, device=CPU)

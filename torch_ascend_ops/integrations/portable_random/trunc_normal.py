@@ -22,7 +22,9 @@ _LIBRARY.define(
 TRUNC_NORMAL = torch.ops.ascend_portable.trunc_normal_.default
 
 
-def _run_torchs(x: Tensor, mean: float, std: float, a: float, b: float, generator: torch.Generator | None = None) -> None:
+def _run_torchs(
+    x: Tensor, mean: float, std: float, a: float, b: float, generator: torch.Generator | None = None
+) -> None:
     """For a trace that is run with the mode off."""
     torch.nn.init.trunc_normal_(x, mean, std, a, b, generator)
 

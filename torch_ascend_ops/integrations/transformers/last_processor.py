@@ -136,7 +136,7 @@ class LastProcessor:
         if scores or not self.has_drafts:
             self.accepted = input_ids
         elif self.prompt_length is not None:
-            # transformers 4.57 and 5.5 show each draft here too, with no scores. What two calls in a row share is final.
+            # transformers 4.57 and 5.5 show drafts here too, with no scores. What two calls in a row share is final.
             self.accepted = _common_start(self.last_shown, input_ids)
         self.last_shown = input_ids
         return torch.zeros(len(input_ids), dtype=torch.bool, device=input_ids.device)

@@ -26,7 +26,7 @@ class SeededSampler:
     """Samples each row's next token from that row's seed, and leaves `generate(do_sample=False)` no other choice.
 
     It is a logits processor for transformers, and must be the last. It keeps no state, and compiles. Inside
-    `generate` it refuses a call that would ignore its tokens or misreport them: `torch_ascend_ops.generate` serves those.
+    `generate` it refuses a call that would ignore its tokens or misreport them. `ao.generate` serves those.
 
     Args:
         seeds: One 64-bit integer for each row: a list, or a tensor of shape `[batch]`.
