@@ -20,11 +20,8 @@ def _one_device():
 @pytest.fixture
 def device(_one_device, monkeypatch):
     """Sends the kernels' launches on CPU tensors to this rung's interpreter or compiler."""
-    from torch_ascend_ops.routes.triton import launch
-
     _one_device.reset()
-    monkeypatch.setattr(launch, "run", _one_device.run)
-    monkeypatch.setattr(launch, "programs_on", lambda device: _one_device.programs)
+    _one_device.serve_the_package(monkeypatch.setattr)
     return _one_device
 
 

@@ -1,17 +1,14 @@
-"""Takes the place of a device for CPU tensors: a launch is interpreted, or compiled and then emulated."""
+"""Takes the place of a device for CPU tensors: a launch is interpreted, or compiled for the time model."""
 
-import ctypes
-import functools
 import os
-import struct
 import subprocess
-import tempfile
 from types import SimpleNamespace
 
 import numpy as np
 import torch
 import triton
 import triton.language as tl
+from model import run_kernel
 from rungs import RUNGS
 from triton.backends import backends
 from triton.backends.compiler import GPUTarget
@@ -38,10 +35,6 @@ LINE_KERNELS = [
     for dtype in (DISTRIBUTIONS[name].dtypes if RUNG is RUNGS["a2"] else some)
     if dtype != torch.float64
 ]
-
-
-class Work(ctypes.Structure):
-    _fields_ = (("logarithms", ctypes.c_long), ("elements_read", ctypes.c_long))
 
 
 def _interpret_numbers_as_annotated():
@@ -87,57 +80,57 @@ def _compile_without_a_device():
     return {"block_compile_context": (RUNG.target, 20, (False, 20, 40), None)} if RUNG.triton == "ascend" else {}
 
 
-@functools.cache
-def _load(binary):
-    with tempfile.NamedTemporaryFile(suffix=".so") as file:
-        file.write(binary)
-        file.flush()
-        function = ctypes.CDLL(file.name).run_kernel
-    function.restype = ctypes.c_char_p
-    return function
-
-
-def _bytes_behind(tensor):
-    return tensor.untyped_storage().nbytes() - tensor.storage_offset() * tensor.element_size()
-
-
 class Device:
     def __init__(self):
         self.compiled = {}  # by kernel, constants and dtypes
+        self.reset()
         if IS_INTERPRETED:
             _interpret_numbers_as_annotated()
             _patch_the_language_once()
         else:
             self.options = _compile_without_a_device()
 
-    def reset(self):
-        self.programs, self.launches, self.work = 5, [], Work()
+    def reset(self, programs=5, guesses="middle"):
+        self.programs = programs
+        self.guesses = guesses
+        self.launches = []  # their names
+        self.reports = []  # the time model's, one for each launch
 
-    def run(self, function, jobs, *arguments):
+    @property
+    def microseconds(self):
+        """The modelled time of the launches since the last reset."""
+        return sum(report.microseconds for report in self.reports)
+
+    def total(self, counter):
+        """A counter of `model.Work`, over all cores and the launches since the last reset."""
+        return sum(report.total(counter) for report in self.reports)
+
+    def serve_the_package(self, set_attribute=setattr):
+        """Takes the launches of the Triton route."""
+        set_attribute(launch, "run", self.run)
+        set_attribute(launch, "programs_on", lambda device: self.programs)
+
+    def run(self, function, jobs, *arguments, **options):
         """In place of `launch.run`."""
-        blocks = min(jobs, self.programs)
+        kernel = self.launch(function, min(jobs, self.programs), *arguments, **launch.OPTIONS, **options)
+        if not IS_INTERPRETED:
+            constants = [each for each, parameter in zip(arguments, function.params) if parameter.is_constexpr]
+            dtypes = [each.dtype for each in arguments if isinstance(each, torch.Tensor)]
+            key = function.__name__, *constants, *dtypes, *options.items()
+            assert self.compiled.setdefault(key, kernel) is kernel, f"{key} was compiled again"
+
+    def launch(self, function, blocks, *arguments, **keywords):
+        """In place of `function[(blocks,)](...)`. Returns the compiled kernel."""
         self.launches.append(function.__name__)
         if IS_INTERPRETED:
             with np.errstate(all="ignore"):
-                function[(blocks,)](*arguments, **launch.OPTIONS)
-            return
+                return function[(blocks,)](*arguments, **keywords)
         try:
-            kernel = function.run(*arguments, grid=(blocks,), warmup=True, **launch.OPTIONS, **self.options)
+            kernel = function.run(*arguments, grid=(blocks,), warmup=True, **keywords, **self.options)
         except Exception as error:
             failure = error if isinstance(error, subprocess.CalledProcessError) else error.__context__
             raise RuntimeError(getattr(failure, "stderr", b"").decode() or str(error)) from error
-        tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
-        constants = [each for each in arguments if isinstance(each, str | bool)]
-        key = function.__name__, *constants, *(each.dtype for each in tensors)
-        assert self.compiled.setdefault(key, kernel) is kernel, f"{key} was compiled again"
         if RUNG.executes:
-            self._emulate(kernel, blocks, arguments[: len(arguments) - len(constants)], tensors)
-
-    def _emulate(self, kernel, blocks, arguments, tensors):
-        """The compiler adds three arguments in front, of which two are pointers, and the grid behind."""
-        values = [each.data_ptr() if isinstance(each, torch.Tensor) else each for each in arguments]
-        layout = "".join("f" if isinstance(each, float) else "q" for each in values)
-        packed = struct.pack(f"qqq{layout}iii", 0, 0, 0, *values, blocks, 1, 1)
-        extents = (ctypes.c_long * (2 + len(tensors)))(0, 0, *map(_bytes_behind, tensors))
-        fault = _load(kernel.asm["npubin"])(ctypes.c_long(blocks), packed, extents, ctypes.byref(self.work))
-        assert fault is None, f"{kernel.name}: {fault.decode()}"
+            by_name = dict(zip(function.arg_names, arguments)) | keywords
+            self.reports.append(run_kernel(kernel, blocks, by_name, self.guesses))
+        return kernel

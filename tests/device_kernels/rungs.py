@@ -18,8 +18,9 @@ sys.path.append(str(HERE.parent))
 
 from cann_standin import build as standin  # noqa: E402
 
+MODEL = HERE / "time_model"
 TRITONS = Path(sys.prefix, "triton_for_tests")
-NEW_COMPILER, OLD_COMPILER = "ascend/bishengir/bin", "ascend_old/ascendnpuir/bin"
+NEW_COMPILER, OLD_COMPILER = "ascend/bishengir", "ascend_old/ascendnpuir"
 PROFILER_TASKS = "MSPROF_GE_TASK_TYPE_AIV = 100, MSPROF_GE_TASK_TYPE_MIX_AIC, MSPROF_GE_TASK_TYPE_MIX_AIV"
 
 
@@ -41,13 +42,17 @@ RUNGS = {
 }
 
 
-def _link(path, source, *flags):
-    common = ["-std=c++17", "-shared", "-fPIC", "-O3", "-fwrapv", "-ffp-contract=off"]
-    subprocess.run([os.environ.get("CXX", "c++"), *common, "-o", path, HERE / "emulator" / source, *flags], check=True)
+def _link(path, *sources_and_flags):
+    flags = ["-std=c++17", "-shared", "-fPIC", "-O2", "-ftree-vectorize", "-march=x86-64-v3", "-fwrapv"]
+    flags += ["-ffp-contract=off", "-fno-strict-aliasing", "-fno-semantic-interposition", "-fno-math-errno"]
+    subprocess.run([os.environ.get("CXX", "c++"), *flags, "-o", path, *sources_and_flags], check=True)
 
 
-def _build_emulator(folder):
-    _link(folder / "libcore.so", "core.cpp")
+def _build_model(folder):
+    _link(folder / "libmodel.so", *sorted(set(MODEL.glob("*.cpp")) - {MODEL / "launcher.cpp"}))
+
+
+def _write_version(folder):
     info = folder / f"{platform.machine()}-linux" / "ascend_toolkit_install.info"
     info.parent.mkdir(exist_ok=True)
     info.write_text("version=9.1.0\n")
@@ -71,7 +76,8 @@ def _build_launcher(folder):
     for link, target in (links | {"lib64/libascendcl.so": libraries / "libascendcl.so"}).items():
         (folder / link).unlink(missing_ok=True)
         (folder / link).symlink_to(target)
-    _link(folder / "lib64/libruntime.so", "launcher.cpp", f"-I{standin.HERE}", f"-L{libraries}", "-lascendcl")
+    inputs = MODEL / "launcher.cpp", folder / "libmodel.so", f"-I{standin.HERE}", f"-L{libraries}", "-lascendcl"
+    _link(folder / "lib64/libruntime.so", *inputs)
 
 
 def _once(folder, name, build):
@@ -85,7 +91,9 @@ def _once(folder, name, build):
 
 def _folder():
     """Triton's caches go here too, since they do not know that our tools have changed."""
-    tools = sorted(path for name in ("emulator", "toolchain") for path in (HERE / name).glob("*.*") if path.is_file())
+    tools = sorted(
+        path for pattern in ("time_model/*.*", "toolchain/*.py", "toolchain/bin/*") for path in HERE.glob(pattern)
+    )
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in (*tools, HERE / "rungs.py"))).hexdigest()[:12]
     return HERE.parents[1] / "build" / f"device-kernels-{digest}"
 
@@ -93,6 +101,10 @@ def _folder():
 def environment(name):
     rung, folder = RUNGS[name], _folder()
     variables = os.environ | {"PYTHONPATH": str(HERE.parent), "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+    model = {}
+    if rung.compiler and rung.executes:
+        _once(folder, "model", _build_model)
+        model = {"EMULATOR_LIBRARY": str(folder / "libmodel.so")}
     if name == "launcher":
         variables = standin.environment(rung.target, "9.1.0", ASCEND_OPP_PATH=str(folder / "opp"))
         _once(folder, standin.build().name, _build_launcher)
@@ -100,17 +112,17 @@ def environment(name):
     if name == "interpreter":
         variables["TRITON_INTERPRET"] = "1"
     if rung.compiler:
-        _once(folder, "emulator", _build_emulator)
-        variables |= {
+        _once(folder, "version", _write_version)
+        variables |= model | {
             "ASCEND_HOME_PATH": str(folder),
-            "EMULATOR_LIBRARY": str(folder / "libcore.so"),
+            "NEWEST_BISHENGIR": str(TRITONS / NEW_COMPILER),
             "PATH": f"{HERE / 'toolchain/bin'}:{variables['PATH']}",
             "REAL_BISHENGIR": str(TRITONS / rung.compiler),
             "TOOLCHAIN_PYTHON": sys.executable,
         }
     return variables | {
         "DEVICE_KERNELS_RUNG": name,
-        "PYTHONPATH": f"{TRITONS / rung.triton}:{variables['PYTHONPATH']}",
+        "PYTHONPATH": f"{TRITONS / rung.triton}:{HERE}:{variables['PYTHONPATH']}",
         "TRITON_CACHE_DIR": str(folder / "cache" / name),
         "TRITON_HOME": str(folder),
     }

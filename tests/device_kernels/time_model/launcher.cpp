@@ -8,8 +8,9 @@
 #include <cstdlib>
 #include <cstring>
 #include <string>
+#include <vector>
 
-#include "core.h"
+#include "launch.h"
 #include "standin.h"
 
 namespace {
@@ -18,7 +19,7 @@ constexpr int kInvalidBinary = 107000;
 
 struct Function {
   std::string name;
-  const char* (*run)(long blocks, const char* packed, const long* extents, Work* work);
+  decltype(Launch::run_block) run_block;
 };
 
 }  // namespace
@@ -29,11 +30,11 @@ int aclrtBinaryLoadFromData(const char* data, size_t size, const void*, void** l
   const int file = memfd_create("kernel", MFD_CLOEXEC);  // stays open, since dlopen knows a library by its path
   if (write(file, data, size) != static_cast<ssize_t>(size)) return standin::fail(kInvalidBinary, "a short write");
   *library = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
-  return *library ? 0 : standin::fail(kInvalidBinary, "only the kernels of an A2 or A3 can be emulated");
+  return *library ? 0 : standin::fail(kInvalidBinary, "not a kernel of the time model");
 }
 
 int aclrtBinaryGetFunction(void* library, const char* name, Function** function) {
-  *function = new Function{name, reinterpret_cast<decltype(Function::run)>(dlsym(library, "run_kernel"))};
+  *function = new Function{name, reinterpret_cast<decltype(Launch::run_block)>(dlsym(library, "run_block"))};
   return 0;
 }
 
@@ -41,8 +42,10 @@ int aclrtLaunchKernelWithHostArgs(Function* function, uint32_t blocks, void* str
                                   size_t size, void*, size_t) {
   standin::log_launch("triton:" + function->name, stream, blocks, false, "");
   standin::submit(stream, [=, packed = std::string(arguments, size)] {
-    Work work{};
-    if (const char* what = function->run(blocks, packed.data(), nullptr, &work)) {
+    const Launch launch{function->run_block, packed.data(), blocks};
+    std::vector<Work> work(blocks);
+    double microseconds;
+    if (const char* what = run_launch(&launch, work.data(), &microseconds)) {
       fprintf(stderr, "%s: %s\n", function->name.c_str(), what);
       abort();
     }
