@@ -4,20 +4,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# Every Triton owns the name `triton`, so each gets a folder of its own.
-install() {
-  local folder=.venv/triton_for_tests/$1
-  shift
-  [ "$(cat "$folder/installed" 2>/dev/null)" = "$*" ] && return
-  rm -rf "$folder"
-  .venv/bin/python -m pip install --quiet --no-deps --no-compile --target "$folder" "$@"
-  # triton-ascend prefers the compiler in its wheel to the one on PATH, where ours has to wrap it.
-  [ ! -d "$folder/triton/backends/ascend/bishengir" ] || mv "$folder/triton/backends/ascend/bishengir" "$folder"
-  echo "$*" >"$folder/installed"
-}
-install upstream triton==3.9.0
-install ascend triton-ascend==3.6.0.post4 pybind11==3.1.0
-install ascend_old triton-ascend==3.2.0 ascendnpu-ir==1.2.0 pybind11==3.1.0
+source scripts/device_tools.sh
+install_time_model
+install_apart triton_for_tests/upstream triton==3.9.0
+install_apart triton_for_tests/ascend_old triton-ascend==3.2.0 ascendnpu-ir==1.2.0 pybind11==3.1.0
 
 run_rung() {
   local log=build/device-kernels-$1.log

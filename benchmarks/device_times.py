@@ -1,0 +1,90 @@
+"""Modelled microseconds of the Triton kernels on an Atlas A2. No chip runs: see docs/time-model.md.
+
+scripts/device_times.sh sets up what this needs, and runs it.
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+
+from model import GUESSES
+from offline import Device
+from timed_cases import (
+    BATCHES,
+    FILLS,
+    HARD_SAMPLES,
+    OTHER_SAMPLERS,
+    SAMPLES,
+    USUAL_BATCH,
+    Case,
+    measure,
+    real_rows,
+    sampling,
+)
+from timing import table
+from vllm_ascend_sampler import load_sampler
+
+Cases = dict[str, Case]
+
+
+def cases_by_title(device: Device) -> dict[str, Cases]:
+    theirs = Case(sampling(load_sampler(device), real_rows), BATCHES, most_trials=2, is_ours=False)
+    return {
+        "A real model's 151,936 float32 logits. Top-k is 50, and top-p 0.95": (
+            SAMPLES | {"vllm-ascend, no filter": theirs} | OTHER_SAMPLERS
+        ),
+        "Hard rows and settings": HARD_SAMPLES,
+        "Fills of 2^24 float32 values": FILLS,
+    }
+
+
+def parse_options(names: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("scripts/device_times.sh", description=__doc__.splitlines()[0])
+    parser.add_argument("--json", action="store_true", help="end with a line of each case's time at batch 64")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        action="extend",
+        choices=names,
+        metavar="CASE",
+        help=f"run only these cases, of: {'; '.join(names)}",
+    )
+    parser.add_argument("--guesses", choices=GUESSES, default="middle", help="the set of costs that are guessed")
+    parser.add_argument("--launches", action="store_true", help="tell what each launch of a case's last call did")
+    return parser.parse_args()
+
+
+def main() -> None:
+    device = Device()
+    device.serve_the_package()
+    groups = cases_by_title(device)
+    options = parse_options([name for cases in groups.values() for name in cases])
+    usual_times = {}
+
+    def cells_of(name: str, case: Case, batches: list[int]) -> Iterator[str]:
+        for batch in batches:
+            if batch not in case.batches:
+                yield ""
+                continue
+            microseconds = measure(device, case, batch, options.guesses)
+            if batch == USUAL_BATCH:
+                usual_times[name] = round(microseconds, 1)
+            if options.launches:
+                print(f"{name}, batch {batch}", *device.reports, sep="\n  ", file=sys.stderr)
+            yield f"{microseconds:,.0f}"
+
+    print("Modelled microseconds on an Atlas A2, of Triton kernels alone. No chip ran: see docs/time-model.md.")
+    for title, cases in groups.items():
+        chosen = {name: case for name, case in cases.items() if name in (options.only or cases)}
+        if not chosen:
+            continue
+        batches = sorted({batch for case in chosen.values() for batch in case.batches})
+        columns = ["Modelled us"] if cases is FILLS else [f"Batch {batch}" for batch in batches]
+        table(title, ["Case", *columns], ([name, *cells_of(name, case, batches)] for name, case in chosen.items()))
+    if options.json:
+        print(f"\n{json.dumps(usual_times)}")
+
+
+if __name__ == "__main__":
+    main()

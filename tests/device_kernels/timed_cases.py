@@ -1,0 +1,123 @@
+"""The calls that scripts/device_times.sh puts through the time model, and how long each may take."""
+
+import functools
+import statistics
+from collections.abc import Callable
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+from model import CORES
+from real_logits import VOCABULARY, real_logits
+
+import torch_ascend_ops as ao
+from torch_ascend_ops.routes import choice
+from torch_ascend_ops.routes.triton.route import Triton
+
+BATCHES = (1, 8, 64, 256)
+USUAL_BATCH = 64
+# A figure is the mean of this many calls, each with other seeds and other rows.
+TRIALS = {1: 32, 8: 8, 64: 4, 256: 2}
+FILL_SIZE = 2**24
+
+
+class Case(NamedTuple):
+    prepare: Callable  # from a batch and a trial's number to the call
+    batches: tuple = (USUAL_BATCH,)
+    most_microseconds: tuple = ()  # for each batch
+    most_trials: int = max(TRIALS.values())
+    is_ours: bool = True
+
+
+def real_rows(batch, trial):
+    rows = real_logits()
+    return rows[(trial * batch + torch.arange(batch)) % len(rows)]
+
+
+def flat_rows(batch, trial):
+    return torch.randn(batch, VOCABULARY, generator=torch.Generator().manual_seed(trial))
+
+
+def equal_rows(batch, trial):
+    return torch.zeros(batch, VOCABULARY)
+
+
+def rising_rows(batch, trial):
+    """Every token beats all before it."""
+    return torch.linspace(0, 8, VOCABULARY).repeat(batch, 1)
+
+
+def tied_rows(batch, trial):
+    """About ten values, so that thousands of tokens tie at any cutoff."""
+    return flat_rows(batch, trial).round()
+
+
+def keys_for(batch, trial):
+    return torch.arange(batch) + 1000 * trial, torch.arange(batch) + trial
+
+
+def sampling(sampler, rows, **settings):
+    return lambda batch, trial: functools.partial(sampler, rows(batch, trial), *keys_for(batch, trial), **settings)
+
+
+def scoring(**settings):
+    def prepare(batch, trial):
+        logits = real_rows(batch, trial)
+        return functools.partial(ao.token_logprobs, logits, logits.argmax(-1), **settings)
+
+    return prepare
+
+
+def hard_case(rows, most_microseconds=3000, **settings):
+    return Case(sampling(ao.sample, rows, **settings), most_microseconds=(most_microseconds,), most_trials=1)
+
+
+def fill_case(fill):
+    return Case(lambda batch, trial: functools.partial(fill, seed=trial), most_trials=1)
+
+
+SAMPLES = {
+    "sample, no filter": Case(sampling(ao.sample, real_rows), BATCHES, (60, 70, 135, 450)),
+    "sample, top-k and top-p": Case(sampling(ao.sample, real_rows, top_k=50, top_p=0.95), BATCHES, (60, 70, 135, 450)),
+    "sample, top-p": Case(sampling(ao.sample, real_rows, top_p=0.95), BATCHES, (100, 130, 300, 900)),
+}
+HARD_SAMPLES = {
+    "sample, flat rows, top-p 0.1": hard_case(flat_rows, 1200, top_p=0.1),
+    "sample, flat rows, top-p 0.95": hard_case(flat_rows, 1200, top_p=0.95),
+    "sample, flat rows, top-p 0.001": hard_case(flat_rows, top_p=0.001),
+    "sample, flat rows, top-k 20,000 and top-p": hard_case(flat_rows, top_k=20_000, top_p=0.95),
+    "sample, flat rows, min-p 0.5": hard_case(flat_rows, min_p=0.5),
+    "sample, equal rows, top-k and top-p": hard_case(equal_rows, top_k=50, top_p=0.95),
+    "sample, tied rows, top-p 0.5": hard_case(tied_rows, top_p=0.5),
+    "sample, rising rows, top-k 1,000": hard_case(rising_rows, top_k=1000),
+}
+OTHER_SAMPLERS = {
+    "sample_from_logits": Case(sampling(ao.sample_from_logits, real_rows), most_trials=1),
+    "token_logprobs": Case(scoring(), most_trials=1),
+}
+FILLS = {
+    "exponential": fill_case(lambda seed: ao.stateless_exponential(FILL_SIZE, seed)),
+    "uniform": fill_case(lambda seed: ao.stateless_uniform(FILL_SIZE, seed)),
+    "normal": fill_case(lambda seed: ao.stateless_normal(FILL_SIZE, seed)),
+    "dropout": fill_case(lambda seed: ao.stateless_dropout(torch.ones(FILL_SIZE), seed, 0.1)),
+}
+
+
+def _call_through_triton(call):
+    """A CPU's tensors never take the Triton route, so this leaves no other. The backend turns C++'s shortcuts off."""
+    only_triton = [([Triton()], lambda route, machine, job: True)]
+    with ao.use_backend("torch"), mock.patch.object(choice, "_TABLE", only_triton):
+        return call()
+
+
+def measure(device, case, batch, guesses="middle"):
+    """The modelled microseconds of a case. Each call of ours must give what the CPU gives."""
+    times = []
+    for trial in range(min(TRIALS[batch], case.most_trials)):
+        call = case.prepare(batch, trial)
+        device.reset(CORES, guesses)
+        result = _call_through_triton(call)
+        assert device.reports, "no kernel ran on the time model"
+        times.append(device.microseconds)
+        assert not case.is_ours or torch.equal(result, call()), "the result is not the CPU's"
+    return statistics.mean(times)
