@@ -44,7 +44,7 @@ CALLS = {
 
 def test_every_function_is_here():
     functions = {name for name in [*ao.__all__, "any"] if not name.endswith(("Error", "Warning"))}
-    assert functions - set(CALLS) == {"checks", "generate", "target", "use_backend", "use_portable_random"}
+    assert functions - set(CALLS) == {"checks", "generate", "target", "use_backend", "use_portable_random", "warm_up"}
 
 
 @pytest.mark.parametrize("fullgraph", [False, True])

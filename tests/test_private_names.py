@@ -34,7 +34,7 @@ def test_this_torch_has_it(name):
 
 
 def test_the_shortcuts_have_all_that_they_need():
-    assert all(shortcuts.MEANS.values()) and _cpu.try_fold_in(42, (1, 2)) == 13564471017765392747
+    assert all(shortcuts.MEANS.values()) and _cpu.try_fold_in(42, (1, 2), int) == 13564471017765392747
 
 
 def test_dispatch_keys():
