@@ -11,6 +11,7 @@ import pytest
 import torch
 import transformers
 from helpers import assert_same, refused
+from portable_cases import portable
 from transformers import GenerationConfig, GPT2Config, GPT2LMHeadModel, WatermarkingConfig
 from transformers.generation.candidate_generator import PromptLookupCandidateGenerator
 
@@ -109,6 +110,14 @@ def test_several_sequences():
     model = make_model()
     want = reference(model, [7, 8], num_return_sequences=2)
     assert_same(ao.generate(model, PROMPT, seeds=[7], num_return_sequences=2), want)
+
+
+def test_beam_sampling_under_portable_random():
+    """It asks multinomial for more tokens than have a positive weight."""
+    model = make_model()
+    options = {"do_sample": True, "num_beams": 4, "top_k": 2}
+    with portable():
+        assert model.generate(PROMPT, **options).shape == (1, 19)
 
 
 def test_the_bare_sampler_and_its_refusals():

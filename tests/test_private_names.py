@@ -23,7 +23,8 @@ def test_no_other_module_has_one():
         r"\btorch(?:\.(?!ops\.)\w+)*\._(?!_)\w|from torch\S* import .*\b_\w|\._(?:base|cdata|local_tensor)\b"
     )
     package = Path(_cpu.__file__).parent
-    assert [path.name for path in package.rglob("*.py") if private.search(path.read_text())] == ["_torch.py"]
+    found = {path.name for path in package.rglob("*.py") if private.search(path.read_text())}
+    assert found == {"_torch.py", "_torch_tracing.py"}
 
 
 @pytest.mark.parametrize("name", _torch.NAMES)
