@@ -4,6 +4,7 @@ import operator
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from fake_world import shard_of
@@ -22,7 +23,8 @@ def test_no_other_module_has_one():
         r"\btorch(?:\.(?!ops\.)\w+)*\._(?!_)\w|from torch\S* import .*\b_\w|\._(?:base|cdata|local_tensor)\b"
     )
     package = Path(_cpu.__file__).parent
-    assert [path.name for path in package.rglob("*.py") if private.search(path.read_text())] == ["_torch.py"]
+    found = {path.name for path in package.rglob("*.py") if private.search(path.read_text())}
+    assert found == {"_torch.py", "_torch_tracing.py"}
 
 
 @pytest.mark.parametrize("name", _torch.NAMES)
@@ -33,7 +35,7 @@ def test_this_torch_has_it(name):
 
 
 def test_the_shortcuts_have_all_that_they_need():
-    assert all(shortcuts.MEANS.values()) and _cpu.try_fold_in(42, (1, 2)) == 13564471017765392747
+    assert all(shortcuts.MEANS.values()) and _cpu.try_fold_in(42, (1, 2), int) == 13564471017765392747
 
 
 def test_dispatch_keys():
@@ -103,6 +105,26 @@ def test_dtensor_hooks():
         with _torch.dtensor_hooks(handlers, lambda original, function, *args, **kwargs: function):
             assert (-sharded).to_local().sum() == 2 and torch.distributed.tensor.ones(2) is torch.ones
         assert (-sharded).to_local().sum() == -2
+
+
+def test_generators():
+    seeded = torch.Generator().manual_seed(5)
+    assert _torch.state_bytes(seeded) == bytes(seeded.get_state().tolist())
+    assert _torch.is_same_generator(seeded, seeded) and not _torch.is_same_generator(seeded, torch.Generator())
+    # NumPy has the same generator, and says what its words are.
+    twister = np.random.RandomState(7)
+    generator = _torch.generator_from_words(torch.tensor(twister.get_state()[1].astype(np.int64)))
+    drawn = torch.empty(700, dtype=torch.int32).random_(generator=generator)
+    assert drawn.tolist() == (twister.randint(2**32, size=700, dtype=np.uint32) % 2**31).tolist()
+
+
+def test_hooks_on_seeding_and_on_trunc_normal():
+    seen = []
+    with _torch.seeding_hook(seen.append), _torch.trunc_normal_hook(lambda x, *numbers, generator: numbers):
+        torch.manual_seed(3)
+        assert torch.nn.init.trunc_normal_(torch.empty(1), 1, 2, 3, 4) == (1, 2, 3, 4)
+    torch.manual_seed(4)
+    assert seen == [3]
 
 
 WITHOUT_ANY = """
