@@ -43,6 +43,7 @@ RUNGS = {
 
 
 def _link(path, *sources_and_flags):
+    """Integers wrap and no product is fused, as on the chip."""
     flags = ["-std=c++17", "-shared", "-fPIC", "-O2", "-ftree-vectorize", "-march=x86-64-v3", "-fwrapv"]
     flags += ["-ffp-contract=off", "-fno-strict-aliasing", "-fno-semantic-interposition", "-fno-math-errno"]
     subprocess.run([os.environ.get("CXX", "c++"), *flags, "-o", path, *sources_and_flags], check=True)
@@ -91,10 +92,9 @@ def _once(folder, name, build):
 
 def _folder():
     """Triton's caches go here too, since they do not know that our tools have changed."""
-    tools = sorted(
-        path for pattern in ("time_model/*.*", "toolchain/*.py", "toolchain/bin/*") for path in HERE.glob(pattern)
-    )
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in (*tools, HERE / "rungs.py"))).hexdigest()[:12]
+    patterns = "rungs.py", "time_model/*", "toolchain/*.py", "toolchain/bin/*", "../cann_standin/division.h"
+    tools = sorted(path for pattern in patterns for path in HERE.glob(pattern))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in tools)).hexdigest()[:12]
     return HERE.parents[1] / "build" / f"device-kernels-{digest}"
 
 
@@ -123,7 +123,7 @@ def environment(name):
     return variables | {
         "DEVICE_KERNELS_RUNG": name,
         "PYTHONPATH": f"{TRITONS / rung.triton}:{HERE}:{variables['PYTHONPATH']}",
-        "TRITON_CACHE_DIR": str(folder / "cache" / name),
+        "TRITON_CACHE_DIR": str(folder / "cache" / ("a2" if name == "launcher" else name)),  # they compile alike
         "TRITON_HOME": str(folder),
     }
 

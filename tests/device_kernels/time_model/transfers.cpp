@@ -54,6 +54,14 @@ void store(Operands operands) {
   spend_on(kStorePipe, bursts);
 }
 
+// The scalar unit reads one element, past its cache. Operands: an address, and an offset from it.
+uint64_t load_uncached(Operands operands, long bytes) {
+  core.clock.pass(core.guesses.cache_miss);
+  uint64_t bits = 0;
+  std::memcpy(&bits, in_memory(operands[0] + operands[1], bytes), bytes);
+  return bits;
+}
+
 }  // namespace
 
 void define_transfers() {
@@ -61,5 +69,9 @@ void define_transfers() {
     const std::string suffix = ".ALIGN.b" + std::to_string(8 * element_bytes) + ".V220";
     define("MOV.OUT.TO.UB" + suffix, [=](Operands operands) { load(operands, element_bytes); });
     define("MOV.UB.TO.OUT" + suffix, store);
+  }
+  for (const long bytes : {1, 2, 4, 8}) {
+    const std::string name = "LD.DEV.u" + std::to_string(8 * bytes) + ".GM";
+    define_query(name, [=](Operands operands) { return load_uncached(operands, bytes); });
   }
 }

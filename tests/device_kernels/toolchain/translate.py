@@ -10,8 +10,12 @@ import re
 import subprocess
 
 DEVICE_LAYOUT = 'target datalayout = "e-i1:8:32-i8:8:32-i16:16:32-i64:64-f16:16:32-v16:16-v32:32-n64-S64"\n'
-# The routines come unoptimised. Tidying each before it is inlined gives the code of a plain -O2 eight times sooner.
-PASSES = "cgscc(inline<only-mandatory>,function(sroa,early-cse,simplifycfg)),globaldce,default<O2>"
+# The routines come unoptimised. Tidying each before it is inlined gives the code of a plain -O2 ten times sooner.
+PASSES = (
+    "cgscc(inline<only-mandatory>,function(sroa,early-cse,simplifycfg)),globaldce,"
+    "ipsccp,function(instcombine<no-verify-fixpoint>,simplifycfg),default<O2>"
+)
+WRAPPER = r"(define private void @(\w+)\(.*\)) #\d+ \{"  # the kernel calls each routine through one
 STAY_SCALAR = ("--vectorize-loops=false", "--vectorize-slp=false", "--disable-loop-idiom-all")
 FOR_THE_HOST = ("-O0", "-mtriple=x86_64-linux-gnu", "-mattr=+f16c", "-relocation-model=pic", "-filetype=obj")
 
@@ -39,9 +43,14 @@ def _run_llvm(tool, *arguments, text):
 
 
 def link_and_optimise(text, routines):
-    text = _run_llvm("llvm-link", "-S", "--only-needed", "--internalize", "-", routines, text=DEVICE_LAYOUT + text)
+    # A wrapper loses `alwaysinline` until its routine is tidy, and gets it back as -O2 starts.
+    inline_later = [f"--force-attribute={name}:alwaysinline" for _, name in re.findall(WRAPPER, text)]
+    text = DEVICE_LAYOUT + re.sub(WRAPPER, r"\1 {", text)
+    text = _run_llvm("llvm-link", "-S", "--only-needed", "--internalize", "-", routines, text=text)
     text = re.sub(r'"target-(?:cpu|features)"="[^"]*"|target triple.*', "", text)  # which only Huawei's LLVM knows
-    return _run_llvm("opt", "-S", f"-passes={PASSES}", "--inline-threshold=2000", *STAY_SCALAR, text=text)
+    return _run_llvm(
+        "opt", "-S", f"-passes={PASSES}", "--inline-threshold=2000", *inline_later, *STAY_SCALAR, text=text
+    )
 
 
 def _types_of(parameters):
