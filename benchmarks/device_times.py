@@ -5,8 +5,6 @@ scripts/device_times.sh sets up what this needs, and runs it.
 
 import argparse
 import json
-import sys
-from collections.abc import Iterator
 
 from model import GUESSES
 from offline import Device
@@ -29,7 +27,7 @@ Cases = dict[str, Case]
 
 
 def cases_by_title(device: Device) -> dict[str, Cases]:
-    theirs = Case(sampling(load_sampler(device), real_rows), BATCHES, most_trials=2, is_ours=False)
+    theirs = Case(sampling(real_rows, load_sampler(device)), BATCHES, most_trials=2, is_ours=False)
     return {
         "A real model's 151,936 float32 logits. Top-k is 50, and top-p 0.95": (
             SAMPLES | {"vllm-ascend, no filter": theirs} | OTHER_SAMPLERS
@@ -55,6 +53,26 @@ def parse_options(names: list[str]) -> argparse.Namespace:
     return parser.parse_args()
 
 
+def time_case(device: Device, name: str, case: Case, options: argparse.Namespace) -> dict[int, float]:
+    """The microseconds at each of its batches."""
+    times = {}
+    for batch in case.batches:
+        times[batch] = measure(device, case, batch, options.guesses)
+        if options.launches:
+            print(f"\n{name}, batch {batch}", *device.reports, sep="\n  ", flush=True)
+    return times
+
+
+def print_times(title: str, times: dict[str, dict[int, float]]) -> None:
+    batches = sorted({batch for by_batch in times.values() for batch in by_batch})
+    columns = ["Modelled us"] if times.keys() <= FILLS.keys() else [f"Batch {batch}" for batch in batches]
+    rows = [
+        [name, *(f"{by_batch[batch]:,.0f}" if batch in by_batch else "" for batch in batches)]
+        for name, by_batch in times.items()
+    ]
+    table(title, ["Case", *columns], rows)
+
+
 def main() -> None:
     device = Device()
     device.serve_the_package()
@@ -62,26 +80,13 @@ def main() -> None:
     options = parse_options([name for cases in groups.values() for name in cases])
     usual_times = {}
 
-    def cells_of(name: str, case: Case, batches: list[int]) -> Iterator[str]:
-        for batch in batches:
-            if batch not in case.batches:
-                yield ""
-                continue
-            microseconds = measure(device, case, batch, options.guesses)
-            if batch == USUAL_BATCH:
-                usual_times[name] = round(microseconds, 1)
-            if options.launches:
-                print(f"{name}, batch {batch}", *device.reports, sep="\n  ", file=sys.stderr)
-            yield f"{microseconds:,.0f}"
-
     print("Modelled microseconds on an Atlas A2, of Triton kernels alone. No chip ran: see docs/time-model.md.")
     for title, cases in groups.items():
-        chosen = {name: case for name, case in cases.items() if name in (options.only or cases)}
-        if not chosen:
-            continue
-        batches = sorted({batch for case in chosen.values() for batch in case.batches})
-        columns = ["Modelled us"] if cases is FILLS else [f"Batch {batch}" for batch in batches]
-        table(title, ["Case", *columns], ([name, *cells_of(name, case, batches)] for name, case in chosen.items()))
+        chosen = [name for name in cases if name in (options.only or cases)]
+        times = {name: time_case(device, name, cases[name], options) for name in chosen}
+        if times:
+            print_times(title, times)
+        usual_times |= {name: round(by_batch[USUAL_BATCH], 1) for name, by_batch in times.items()}
     if options.json:
         print(f"\n{json.dumps(usual_times)}")
 

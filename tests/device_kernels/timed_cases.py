@@ -56,20 +56,22 @@ def keys_for(batch, trial):
     return torch.arange(batch) + 1000 * trial, torch.arange(batch) + trial
 
 
-def sampling(sampler, rows, **settings):
-    return lambda batch, trial: functools.partial(sampler, rows(batch, trial), *keys_for(batch, trial), **settings)
+def sampling(rows, sampler=None, **settings):
+    """With `ao.sample`, unless another sampler is given."""
 
-
-def scoring(**settings):
     def prepare(batch, trial):
-        logits = real_rows(batch, trial)
-        return functools.partial(ao.token_logprobs, logits, logits.argmax(-1), **settings)
+        return functools.partial(sampler or ao.sample, rows(batch, trial), *keys_for(batch, trial), **settings)
 
     return prepare
 
 
+def scoring(batch, trial):
+    logits = real_rows(batch, trial)
+    return functools.partial(ao.token_logprobs, logits, logits.argmax(-1))
+
+
 def hard_case(rows, most_microseconds=3000, **settings):
-    return Case(sampling(ao.sample, rows, **settings), most_microseconds=(most_microseconds,), most_trials=1)
+    return Case(sampling(rows, **settings), most_microseconds=(most_microseconds,), most_trials=1)
 
 
 def fill_case(fill):
@@ -77,9 +79,9 @@ def fill_case(fill):
 
 
 SAMPLES = {
-    "sample, no filter": Case(sampling(ao.sample, real_rows), BATCHES, (60, 70, 135, 450)),
-    "sample, top-k and top-p": Case(sampling(ao.sample, real_rows, top_k=50, top_p=0.95), BATCHES, (60, 70, 135, 450)),
-    "sample, top-p": Case(sampling(ao.sample, real_rows, top_p=0.95), BATCHES, (100, 130, 300, 900)),
+    "sample, no filter": Case(sampling(real_rows), BATCHES, (60, 70, 135, 450)),
+    "sample, top-k and top-p": Case(sampling(real_rows, top_k=50, top_p=0.95), BATCHES, (60, 70, 135, 450)),
+    "sample, top-p": Case(sampling(real_rows, top_p=0.95), BATCHES, (100, 130, 300, 900)),
 }
 HARD_SAMPLES = {
     "sample, flat rows, top-p 0.1": hard_case(flat_rows, 1200, top_p=0.1),
@@ -92,8 +94,8 @@ HARD_SAMPLES = {
     "sample, rising rows, top-k 1,000": hard_case(rising_rows, top_k=1000),
 }
 OTHER_SAMPLERS = {
-    "sample_from_logits": Case(sampling(ao.sample_from_logits, real_rows), most_trials=1),
-    "token_logprobs": Case(scoring(), most_trials=1),
+    "sample_from_logits": Case(sampling(real_rows, ao.sample_from_logits)),
+    "token_logprobs": Case(scoring, most_trials=1),
 }
 FILLS = {
     "exponential": fill_case(lambda seed: ao.stateless_exponential(FILL_SIZE, seed)),
