@@ -34,10 +34,10 @@ def programs_on(device: torch.device) -> int:
     return properties.vector_core_num
 
 
-def run(function: Any, jobs: int, out: Tensor, *arguments: Tensor | float | str) -> None:
-    """One launch, on the current stream of `out`'s device."""
+def run(function: Any, jobs: int, out: Tensor, *arguments: Tensor | float | str, **options: bool) -> None:
+    """One launch, on the current stream of `out`'s device. `options` are for the compiler."""
     with torch.get_device_module(out.device).device(out.device):
-        function[(min(jobs, programs_on(out.device)),)](out, *arguments, **OPTIONS)
+        function[(min(jobs, programs_on(out.device)),)](out, *arguments, **OPTIONS, **options)
 
 
 def per_row(values: Tensor | float, unread: Tensor) -> tuple[Tensor, int, float]:

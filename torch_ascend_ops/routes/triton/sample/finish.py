@@ -3,9 +3,8 @@
 import triton.language as tl
 
 from ..launch import kernel, value_of
-from .notes import EDGE, RAGGED_TOP, SETTLED, WEIGHT, find_top, trim_in
+from .notes import EDGE, SETTLED, WEIGHT, find_top, trim_in
 from .nucleus import race_in_nucleus, weigh_row
-from .primitives import INFINITY
 from .race import find_first_top
 from .settings import LOWEST_LOGIT, floor_for, is_good_row, needs_trim
 
@@ -36,11 +35,9 @@ def finish_rows(
             tl.store(out + row, find_first_top(logits, columns, notes, top, top_part))
         else:
             edge = tl.full((), LOWEST_LOGIT, tl.float32)
-            ragged_top = tl.full((), -INFINITY, tl.float32)
             weight = tl.zeros((), tl.float32)
             if needs_trim(vocabulary, top_k, top_p, min_p, min_p_first):
                 edge = tl.load(trim_in(notes, columns) + EDGE)
-                ragged_top = tl.load(trim_in(notes, columns) + RAGGED_TOP)
                 weight = tl.load(trim_in(notes, columns) + WEIGHT)
             elif top_p < 1:
                 weight = weigh_row(notes, columns, top, temperature)
@@ -49,6 +46,6 @@ def finish_rows(
                 early_min_p = tl.where(min_p_first != 0, min_p, 0.0)
                 token = race_in_nucleus(
                     logits, columns, notes, top, seed, position, temperature, top_p, min_p, early_min_p,
-                    edge, ragged_top, weight, floor_for(top, temperature, min_p),
+                    edge, weight, floor_for(top, temperature, min_p),
                 )  # fmt: skip
                 tl.store(out + row, token)

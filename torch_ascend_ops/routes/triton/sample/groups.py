@@ -7,7 +7,8 @@ import triton
 import triton.language as tl
 
 from .notes import GROUP
-from .primitives import INFINITY, element_of, larger, smaller, sort_descending, take
+from .primitives import INFINITY, element_of, larger, smaller, sort_descending
+from .vectors import count_up, penalty_above, take
 
 _PLACES = tl.constexpr(4096)
 _NEAREST = tl.constexpr(2.0**-100)
@@ -18,7 +19,7 @@ _FARTHEST = tl.constexpr(2.0**127)
 def sort_keys(negated_distances: tl.tensor) -> tl.tensor:
     """Nearest first."""
     bits = smaller(larger(negated_distances, -_FARTHEST), -_NEAREST).to(tl.int32, bitcast=True)
-    keys = (bits & -_PLACES) + tl.arange(0, bits.shape[0])
+    keys = (bits & -_PLACES) + count_up(bits.shape[0])
     return sort_descending(keys.to(tl.float32, bitcast=True))
 
 
@@ -52,9 +53,9 @@ def load_groups(logits: tl.tensor, columns: tl.tensor, groups: tl.tensor) -> tl.
     count: tl.constexpr = groups.shape[0]
     lanes = tl.arange(0, GROUP)
     starts = tl.minimum(groups * GROUP, tl.maximum(columns - GROUP, 0))
-    is_in_row = lanes[None, :] < tl.minimum(columns, GROUP)
-    lines = tl.load(logits + starts[:, None] + lanes[None, :], mask=is_in_row).to(tl.float32)
-    sources = (tl.arange(0, count) * GROUP + groups * GROUP - starts)[:, None] + lanes[None, :]
-    sources = tl.reshape(tl.minimum(sources, count * GROUP - 1), (count * GROUP,))
+    width = tl.minimum(columns, GROUP)
+    lines = tl.load(logits + starts[:, None] + lanes[None, :], mask=lanes[None, :] < width).to(tl.float32)
+    source_lanes = tl.minimum((groups * GROUP - starts)[:, None] + lanes[None, :], width - 1)
+    sources = tl.reshape(source_lanes + (tl.arange(0, count) * GROUP)[:, None], (count * GROUP,))
     moved = tl.reshape(tl.gather(tl.reshape(lines, (count * GROUP,)), sources, 0), (count, GROUP))
-    return tl.where(tokens_in(groups) + (0 - columns).to(tl.float32) < 0, moved, -INFINITY)
+    return moved + penalty_above(tokens_in(groups), (columns - 1).to(tl.float32))

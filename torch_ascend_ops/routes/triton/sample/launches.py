@@ -10,6 +10,7 @@ from .. import launch
 from ..launch import per_row
 from .finish import finish_rows
 from .notes import PART, count_notes
+from .primitives import ROW_OPTIONS
 from .survey import survey_parts
 from .trim import trim_rows
 
@@ -33,6 +34,6 @@ def sample(logits: Tensor, keys: RowKeys, settings: Settings, min_p_first: int =
 
     launch.run(survey_parts, rows * triton.cdiv(columns, PART.value), *matrices, *surveyed)
     if _may_be_on(settings.top_k) or (min_p_first and _may_be_on(settings.min_p)):
-        launch.run(trim_rows, rows, tokens, *matrices, *row_keys, *every_setting)
-    launch.run(finish_rows, rows, tokens, *matrices, *row_keys, *every_setting)
+        launch.run(trim_rows, rows, tokens, *matrices, *row_keys, *every_setting, **ROW_OPTIONS)
+    launch.run(finish_rows, rows, tokens, *matrices, *row_keys, *every_setting, **ROW_OPTIONS)
     return tokens

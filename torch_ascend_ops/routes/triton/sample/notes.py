@@ -7,13 +7,15 @@ import triton
 import triton.language as tl
 
 from ....definition import grouped_race
+from .primitives import INFINITY
 
 GROUP = tl.constexpr(grouped_race.GROUP)
 PART = tl.constexpr(8192)  # the tokens that one job of the survey reads
 
-# The trim: the least logit kept, the largest that min-p takes from among those, and the rough weight of what stays.
-EDGE, RAGGED_TOP, WEIGHT, _TRIM_NOTES = (tl.constexpr(index) for index in range(4))
-SETTLED = tl.constexpr(-1.0)  # in place of the weight, if the row already has its token
+# The trim is the least logit kept, and the rough weight of what stays. Two other values may stand for that.
+EDGE, WEIGHT, _TRIM_NOTES = (tl.constexpr(index) for index in range(3))
+SETTLED = tl.constexpr(-1.0)  # the row already has its token
+UNKNOWN = tl.constexpr(-2.0)  # min-p removes tokens above the edge too, so only exact masses will do
 
 
 def count_notes(columns: int) -> int:
@@ -32,7 +34,7 @@ def count_parts(columns: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def part_tops_in(notes: tl.tensor, columns: tl.tensor) -> tl.tensor:
-    """A part with a NaN has the top +inf."""
+    """A part with a NaN has the top NaN or +inf."""
     return notes + count_groups(columns)
 
 
@@ -49,12 +51,13 @@ def trim_in(notes: tl.tensor, columns: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def find_top(notes: tl.tensor, columns: tl.tensor) -> tuple[tl.tensor, ...]:
-    """The row's largest logit, and the first part that has it."""
+    """The row's largest logit, which is +inf if it has a NaN, and the first part that has it."""
     part_tops = part_tops_in(notes, columns)
-    top = tl.load(part_tops)
+    top = tl.full((), -INFINITY, tl.float32)
     top_part = tl.zeros((), tl.int32)
-    for part in range(1, count_parts(columns)):
+    for part in range(count_parts(columns)):
         part_top = tl.load(part_tops + part)
+        part_top = tl.where(part_top < INFINITY, part_top, INFINITY)
         top_part = tl.where(part_top > top, part, top_part)
         top = tl.where(part_top > top, part_top, top)
     return top, top_part

@@ -8,12 +8,13 @@ import triton
 import triton.language as tl
 
 from ..launch import load_tile
-from .notes import GROUP, count_groups, count_parts, part_tops_in, part_weights_in
-from .passes import MASS_OF_TOP, add_up, add_up_masses, nucleus_of
-from .primitives import INFINITY, SPAN, reaches, total_of, zero_unless
+from .notes import GROUP, UNKNOWN, count_groups, count_parts, part_tops_in, part_weights_in
+from .passes import MASS_OF_TOP, add_up_masses, nucleus_of, weigh_roughly
+from .primitives import INFINITY, SPAN
 from .race import race
-from .ranks import cut_above, cut_at, cut_between, logit_at, makes_cut, ordinal_of, token_of
+from .ranks import cut_above, cut_at, cut_between, penalty_outside, token_of
 from .scores import exponents_of
+from .vectors import count_up, penalty_below, total_of, zero_penalised
 
 
 @triton.jit
@@ -40,20 +41,17 @@ def _margin_for(weight: tl.tensor, columns: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _weigh_peaks(
-    notes: tl.tensor, columns: tl.tensor, top: tl.tensor, temperature: tl.tensor,
-    edge: tl.tensor, ragged_top: tl.tensor, cut: tl.tensor,
-) -> tuple[tl.tensor, ...]:  # fmt: skip
+    notes: tl.tensor, columns: tl.tensor, top: tl.tensor, temperature: tl.tensor, edge: tl.tensor, cut: tl.tensor
+) -> tuple[tl.tensor, ...]:
     """The rough weight of the peaks that surely make the cut, and of those that stay but surely do not make it."""
-    sure_edge = logit_at(tl.maximum(ordinal_of(edge), ordinal_of(ragged_top) + 1))
     above = tl.zeros((), tl.float32)
     below = tl.zeros((), tl.float32)
     for first in range(0, count_groups(columns), SPAN):
         peaks = load_tile(notes + first, count_groups(columns) - first, -INFINITY, SPAN)
-        weights = tl.exp(exponents_of(peaks, top, temperature))
-        weights = zero_unless(reaches(peaks, sure_edge), weights)
-        first_tokens = ((tl.arange(0, SPAN) + first) * GROUP).to(tl.float32)
-        above += total_of(zero_unless(makes_cut(peaks, first_tokens + (GROUP - 1), cut), weights))
-        below += total_of(weights - zero_unless(makes_cut(peaks, first_tokens, cut), weights))
+        weights = tl.exp(exponents_of(peaks, top, temperature) + penalty_below(peaks, edge))
+        first_tokens = ((count_up(SPAN) + first) * GROUP).to(tl.float32)
+        above += total_of(zero_penalised(weights, penalty_outside(peaks, first_tokens + (GROUP - 1), cut)))
+        below += total_of(weights - zero_penalised(weights, penalty_outside(peaks, first_tokens, cut)))
     return above, below
 
 
@@ -68,9 +66,9 @@ def _count_likely_rounds(top_p: tl.tensor) -> tl.tensor:
 def race_in_nucleus(
     logits: tl.tensor, columns: tl.tensor, notes: tl.tensor, top: tl.tensor, seed: tl.tensor, position: tl.tensor,
     temperature: tl.tensor, top_p: tl.tensor, min_p: tl.tensor, early_min_p: tl.tensor,
-    edge: tl.tensor, ragged_top: tl.tensor, weight: tl.tensor, floor: tl.tensor,
+    edge: tl.tensor, weight: tl.tensor, floor: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
-    """The row's token. `edge`, `ragged_top` and `weight` describe the tokens that top-p starts from."""
+    """The row's token. `edge` and `weight` describe the tokens that top-p starts from."""
     # A token stays if less than `least` weighs above it, and goes from `most` on. Above any but the first is about 1.
     margin = _margin_for(weight * top_p, columns)
     least = tl.where(weight * top_p - margin > 0.5, weight * top_p - margin, 0.5)
@@ -89,19 +87,22 @@ def race_in_nucleus(
             cut = race(logits, columns, notes, top, temperature, min_p, low, seed, position) + 1
             rounds_left -= 1
 
-        above = tl.zeros((), tl.float32)
-        if top_p < 1:
-            above, below = _weigh_peaks(notes, columns, top, temperature, edge, ragged_top, cut)
+        is_outside = top_p < 1
+        is_in_doubt = is_outside
+        if is_outside & (weight != UNKNOWN):
+            above, below = _weigh_peaks(notes, columns, top, temperature, edge, cut)
             if (above < most) & (weight - below + _margin_for(weight, columns) >= least):
-                above = add_up(logits, columns, notes, top, temperature, min_p, ragged_top, cut, True)
+                above = weigh_roughly(logits, columns, notes, top, temperature, cut)
+            is_outside = above >= most
+            is_in_doubt = (above >= least) & (above < most) & (is_bisecting == 0)
+        if is_in_doubt:
+            total, mass = add_up_masses(logits, columns, notes, top, temperature, early_min_p, edge, cut)
+            is_outside = mass >= nucleus_of(total, top_p)
 
-        is_outside = above >= most
-        if is_bisecting:
-            high = tl.where(is_outside, high, cut)
+        if is_outside:
+            low = cut
+        elif is_bisecting:
+            high = cut
         else:
-            if (above >= least) & (above < most):
-                total, mass = add_up_masses(logits, columns, notes, top, temperature, early_min_p, edge, cut)
-                is_outside = mass >= nucleus_of(total, top_p)
-            token = tl.where(is_outside, token, token_of(cut - 1))
-        low = tl.where(is_outside, cut, low)
+            token = token_of(cut - 1)
     return token

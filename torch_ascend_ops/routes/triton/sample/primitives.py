@@ -15,6 +15,8 @@ _IS_ASCEND = hasattr(extension, "get_element")
 
 # How many groups are sorted at once. Ascend takes any length, and this one covers a vocabulary of 163,840.
 SPAN = tl.constexpr(2560 if _IS_ASCEND else 1024)
+# Options for a kernel that works on whole rows. On Ascend it has no room for a second buffer behind each load.
+ROW_OPTIONS = {"multibuffer": False} if _IS_ASCEND else {}
 
 
 @triton.jit
@@ -26,27 +28,6 @@ def larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 @triton.jit
 def smaller(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
-
-
-# Ascend spreads a scalar that is compared or selected into a vector, and keeps that on chip for as long as it can.
-# These three have no such operand, and without them the kernels would not fit.
-
-
-@triton.jit
-def reaches(values: tl.tensor, edge: tl.tensor) -> tl.tensor:
-    """`values >= edge`, unless both are infinite."""
-    return values + (0.0 - edge) >= 0
-
-
-@triton.jit
-def drop_unless(is_kept: tl.tensor, values: tl.tensor) -> tl.tensor:
-    """-inf for the others."""
-    return tl.where(is_kept, values, values + -INFINITY)
-
-
-@triton.jit
-def zero_unless(is_kept: tl.tensor, weights: tl.tensor) -> tl.tensor:
-    return tl.where(is_kept, weights, weights * 0.0)
 
 
 if _IS_ASCEND:
@@ -102,31 +83,3 @@ else:
     def side_by_side(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> tl.tensor:
         stacked = tl.permute(tl.join(tl.join(a, c), tl.join(b, d)), (0, 2, 3, 1))
         return tl.reshape(stacked, (a.shape[0], 64))
-
-
-@triton.jit
-def take(values: tl.tensor, start: tl.tensor, count: tl.constexpr) -> tl.tensor:
-    """A slice of floats, which are all that Ascend gathers."""
-    return tl.gather(values, tl.arange(0, count) + start, 0)
-
-
-@triton.jit
-def concatenate(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Two float vectors of one length."""
-    count: tl.constexpr = a.shape[0]
-    places = tl.arange(0, 2 * count)
-    sources = places & (count - 1)
-    return tl.where(places.to(tl.float32) < count, tl.gather(a, sources, 0), tl.gather(b, sources, 0))
-
-
-@triton.jit
-def largest(values: tl.tensor) -> tl.tensor:
-    """In two steps, since in one an A2 takes an instruction for every 64 values."""
-    if values.numel > 64:
-        values = largest_along(tl.reshape(values, (values.numel // 64, 64)), 1)
-    return largest_along(values, 0)
-
-
-@triton.jit
-def total_of(values: tl.tensor) -> tl.tensor:
-    return tl.sum(tl.sum(tl.reshape(values, (values.numel // 64, 64)), 1), 0)

@@ -7,9 +7,10 @@ from ..launch import load_tile
 from .groups import distance_at, load_groups, places_from, sort_keys, tokens_in
 from .notes import GROUP, PART, count_groups
 from .passes import apply_min_p
-from .primitives import INFINITY, SPAN, drop_unless, largest
-from .ranks import first_among, makes_cut, rank_of_first, token_of
+from .primitives import INFINITY, SPAN
+from .ranks import first_reaching, penalty_outside, rank_of_best, token_of
 from .scores import GROUP_DOMAIN, LOSING_SCORE, TOKEN_DOMAIN, bound_luck, draw_sixty_fours, exponents_of, log_noise
+from .vectors import count_up, largest
 
 _BATCH = tl.constexpr(32)  # groups. One batch settles nine in ten of a language model's rows.
 _BEYOND_ANY_SCORE = tl.constexpr(46.0)
@@ -30,24 +31,24 @@ def race(
         words = draw_sixty_fours(seed, position, tl.arange(0, SPAN // 64) + first // 64, GROUP_DOMAIN)
         words = tl.reshape(words, (SPAN,))
         peaks = load_tile(notes + first, count_groups(columns) - first, -INFINITY, SPAN)
-        first_tokens = ((tl.arange(0, SPAN) + first) * GROUP).to(tl.float32)
-        peaks = drop_unless(makes_cut(peaks, first_tokens, cut), peaks)
+        first_tokens = ((count_up(SPAN) + first) * GROUP).to(tl.float32)
+        peaks += penalty_outside(peaks, first_tokens, cut)
         order = sort_keys(exponents_of(peaks, top, temperature) + bound_luck(words) - _BEYOND_ANY_SCORE)
         start = tl.zeros((), tl.int32)
         while distance_at(order, start) + best <= _BEYOND_ANY_SCORE:
             places = places_from(order, start, _BATCH)
             groups = places + first
-            group_words = tl.gather(words.to(tl.float32, bitcast=True), places, 0).to(tl.int32, bitcast=True)
-            token_words = draw_sixty_fours(seed, position, groups, TOKEN_DOMAIN)
-            logs = log_noise(group_words[:, None], token_words, tl.arange(0, GROUP)[None, :])
             some = load_groups(logits, columns, groups)
             if min_p > 0:
                 some = apply_min_p(some, top, temperature, min_p)
+            group_words = tl.gather(words.to(tl.float32, bitcast=True), places, 0).to(tl.int32, bitcast=True)
+            token_words = draw_sixty_fours(seed, position, groups, TOKEN_DOMAIN)
+            logs = log_noise(group_words[:, None], token_words, tl.arange(0, GROUP)[None, :])
             tokens = tokens_in(groups)
-            scores = drop_unless(makes_cut(some, tokens, cut), exponents_of(some, top, temperature) - logs)
+            scores = exponents_of(some, top, temperature) - logs + penalty_outside(some, tokens, cut)
             score = largest(scores)
             if score >= best:
-                rival = rank_of_first(scores == score, some, tokens)
+                rival = rank_of_best(scores, score, some, tokens)
                 winner = tl.where((score > best) | (token_of(rival) < token_of(winner)), rival, winner)
                 best = score
             start += _BATCH
@@ -56,8 +57,8 @@ def race(
 
 @triton.jit
 def _find_first(values: tl.tensor, count: tl.tensor, wanted: tl.tensor, size: tl.constexpr) -> tl.tensor:
-    is_wanted = load_tile(values, count, -INFINITY, size) == wanted
-    return first_among(is_wanted, tl.arange(0, size).to(tl.float32)).to(tl.int32)
+    places = tl.arange(0, size).to(tl.float32)
+    return first_reaching(load_tile(values, count, -INFINITY, size), places, wanted).to(tl.int32)
 
 
 @triton.jit

@@ -6,7 +6,8 @@ Top-k and top-p each keep the tokens from some rank up. Such a least rank is cal
 import triton
 import triton.language as tl
 
-from .primitives import drop_unless, largest, reaches
+from .primitives import larger
+from .vectors import largest, penalty_above, penalty_below
 
 _ID_BITS = tl.constexpr(24)
 _IDS = tl.constexpr(2**24)
@@ -54,11 +55,11 @@ def unpack(cut: tl.tensor) -> tuple[tl.tensor, ...]:
 
 
 @triton.jit
-def makes_cut(logits: tl.tensor, tokens: tl.tensor, cut: tl.tensor) -> tl.tensor:
-    """`tokens` are floats here and below, since an older compiler compares integers one by one."""
+def penalty_outside(logits: tl.tensor, tokens: tl.tensor, cut: tl.tensor) -> tl.tensor:
+    """For the tokens that do not make the cut. `tokens` are floats here and below, which hold every id exactly."""
     early_edge, late_edge, end = unpack(cut)
-    is_early = tokens + (0 - end).to(tl.float32) < 0
-    return reaches(logits, late_edge) | (reaches(logits, early_edge) & is_early)
+    if_early = penalty_below(logits, early_edge) + penalty_above(tokens, (end - 1).to(tl.float32))
+    return larger(if_early, penalty_below(logits, late_edge))
 
 
 @triton.jit
@@ -70,12 +71,14 @@ def cut_between(low: tl.tensor, high: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def first_among(is_chosen: tl.tensor, tokens: tl.tensor) -> tl.tensor:
-    """Not argmax, whose rule for ties is the device's."""
-    return largest(drop_unless(is_chosen, tokens * -1.0)) * -1.0
+def first_reaching(values: tl.tensor, tokens: tl.tensor, edge: tl.tensor) -> tl.tensor:
+    """The first token whose value is at least `edge`. Not argmax, whose rule for ties is the device's."""
+    return 0.0 - largest(penalty_below(values, edge) - tokens)
 
 
 @triton.jit
-def rank_of_first(is_chosen: tl.tensor, logits: tl.tensor, tokens: tl.tensor) -> tl.tensor:
-    token = first_among(is_chosen, tokens)
-    return rank_of(largest(drop_unless(tokens == token, logits)), token.to(tl.int32))
+def rank_of_best(scores: tl.tensor, best: tl.tensor, logits: tl.tensor, tokens: tl.tensor) -> tl.tensor:
+    """That of the first token with the best score."""
+    token = first_reaching(scores, tokens, best)
+    logit = largest(logits + penalty_below(scores, best) + penalty_above(tokens, token))
+    return rank_of(logit, token.to(tl.int32))

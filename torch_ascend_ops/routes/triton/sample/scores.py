@@ -8,7 +8,8 @@ from ..exact import logarithm, split_exponent
 from ..words import pick
 from .notes import GROUP
 from .philox import biased_words
-from .primitives import concatenate, larger, side_by_side, smaller, take
+from .primitives import larger, side_by_side, smaller
+from .vectors import concatenate, is_below, take
 
 GROUP_DOMAIN = tl.constexpr(grouped_race.GROUP_DOMAIN)
 TOKEN_DOMAIN = tl.constexpr(grouped_race.TOKEN_DOMAIN)
@@ -64,9 +65,11 @@ def _upper_bits(group_words: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _exponential(u: tl.tensor) -> tl.tensor:
+    """A small u has the exponent 0, and its f is -u itself."""
     negated = smaller(u, 1 - 2.0**-24) * -1.0
     f, exponent = split_exponent(negated + 1.0)
-    return logarithm(tl.where(negated > -0.25, negated, f), exponent) * -1.0  # a small u has the exponent 0
+    is_small = is_below(u, 0.25).to(tl.float32)
+    return logarithm(f * (is_small + 1.0) - negated * is_small, exponent) * -1.0
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""Rows where few tokens stay. A *shortlist* of the largest logits then holds them all, and every filter is applied there."""
+"""Rows where few tokens stay. A *shortlist* of the largest logits holds them all, and the filters work on that."""
 
 import triton
 import triton.language as tl
@@ -8,9 +8,10 @@ from ..weights import mass_of, weights_of
 from .groups import distance_at, load_groups, places_from, sort_keys
 from .notes import GROUP, count_groups
 from .passes import nucleus_of
-from .primitives import INFINITY, SPAN, concatenate, element_of, largest, sort_descending
-from .ranks import makes_cut, rank_of_first, token_of
+from .primitives import INFINITY, SPAN, element_of, sort_descending
+from .ranks import penalty_outside, rank_of_best, token_of
 from .scores import draw_for_tokens, exponents_of, log_noise
+from .vectors import concatenate, largest, penalty_below, zero_penalised
 
 LISTED = tl.constexpr(256)
 _BATCH = tl.constexpr(32)  # groups
@@ -70,10 +71,10 @@ def _race(
     above = nucleus
     winner = tl.zeros((), tl.int64)
     while above >= nucleus:
-        winner = rank_of_first(scores == largest(scores), listed, tokens)
-        is_above = makes_cut(listed, tokens, winner + 1)
-        above = mass_of(tl.where(is_above, weights, 0.0))
-        scores = tl.where(is_above, scores, -INFINITY)
+        winner = rank_of_best(scores, largest(scores), listed, tokens)
+        penalties = penalty_outside(listed, tokens, winner + 1)
+        above = mass_of(zero_penalised(weights, penalties))
+        scores += penalties
     return token_of(winner)
 
 
@@ -87,15 +88,15 @@ def sample_shortlist(
     wanted = tl.minimum(top_k, LISTED)
     listed, tokens, frontier = make_shortlist(logits, columns, notes, top, floor, wanted)
     weights = weights_of(listed, top, temperature)
-    survivors = tl.where(weights >= early_min_p, listed, -INFINITY)
+    survivors = listed + penalty_below(weights, early_min_p)
     edge = element_of(sort_descending(survivors), wanted - 1)
     edge = tl.where((top_k <= LISTED) & (edge > floor), edge, floor)
     token = tl.full((), -1, tl.int64)
     if top - edge < frontier:
-        is_kept = survivors >= edge
+        penalties = penalty_below(survivors, edge)
         places = tokens.to(tl.int32) & (GROUP - 1)
         group_words, token_words = draw_for_tokens(seed, position, tokens)
         scores = exponents_of(listed, top, temperature) - log_noise(group_words, token_words, places)
-        scores = tl.where(is_kept, tl.where(weights >= min_p, scores, -INFINITY), -INFINITY)
-        token = _race(listed, tokens, scores, tl.where(is_kept, weights, 0.0), top_p)
+        scores += penalties + penalty_below(weights, min_p)
+        token = _race(listed, tokens, scores, zero_penalised(weights, penalties), top_p)
     return token

@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 
 from ..launch import kernel, value_of
-from .notes import EDGE, RAGGED_TOP, SETTLED, WEIGHT, find_top, trim_in
-from .passes import add_up, find_min_p_edge
+from .notes import EDGE, SETTLED, UNKNOWN, WEIGHT, find_top, trim_in
+from .passes import count_reaching, survey_min_p, weigh_roughly
 from .primitives import INFINITY
 from .ranks import cut_at, logit_at, ordinal_of
 from .settings import floor_for, has_top_k, is_good_row, needs_trim
@@ -13,27 +13,36 @@ from .shortlist import LISTED, sample_shortlist
 
 
 @triton.jit
-def _find_top_k_edge(
+def _find_edge(
     logits: tl.tensor, columns: tl.tensor, notes: tl.tensor, top: tl.tensor, temperature: tl.tensor,
-    min_p: tl.tensor, ragged_top: tl.tensor, floor: tl.tensor, top_k: tl.tensor,
-) -> tl.tensor:  # fmt: skip
-    """A logit that parts the tokens that top-k keeps from the others, and is at least `floor`.
+    top_k: tl.tensor, early_min_p: tl.tensor, floor: tl.tensor,
+) -> tuple[tl.tensor, ...]:  # fmt: skip
+    """A logit that parts the tokens that stay from the others, and whether min-p also removes some above it.
 
-    It bisects the values of the logits' dtype, so it takes at most one pass for each bit.
+    Such a row is *ragged*, and very rare: a weight's last bit is not monotonic. For top-k this bisects the values of
+    the logits' dtype, so it takes at most one pass for each bit.
     """
-    unused_bits: tl.constexpr = 23 - logits.dtype.element_ty.fp_mantissa_width
-    low = ordinal_of(floor) >> unused_bits
-    high = (ordinal_of(top) >> unused_bits) + 1
     edge = floor
+    ragged_top = tl.full((), -INFINITY, tl.float32)
+    most_kept = columns.to(tl.float32)
+    if early_min_p > 0:
+        most_kept, edge, ragged_top = survey_min_p(logits, columns, notes, top, temperature, early_min_p, floor)
+
+    unused_bits: tl.constexpr = 23 - logits.dtype.element_ty.fp_mantissa_width
     wanted = top_k.to(tl.float32)
+    low = ordinal_of(edge) >> unused_bits
+    high = tl.where(wanted < most_kept, (ordinal_of(top) >> unused_bits) + 1, low)
     while high - low > 1:
         middle = (low + high) >> 1
         logit = logit_at(middle << unused_bits)
-        count = add_up(logits, columns, notes, top, temperature, min_p, ragged_top, cut_at(logit), False)
+        if logit > ragged_top:
+            count = count_reaching(logits, columns, notes, logit)
+        else:
+            count, _least, _largest = survey_min_p(logits, columns, notes, top, temperature, early_min_p, logit)
         edge = tl.where(count >= wanted, logit, edge)
         low = tl.where(count >= wanted, middle, low)
         high = tl.where(count <= wanted, middle, high)
-    return edge
+    return edge, edge <= ragged_top
 
 
 @kernel
@@ -68,17 +77,12 @@ def trim_rows(
                     logits, columns, notes, top, edge, seed, position, temperature, k, top_p, min_p, early_min_p
                 )
 
-            ragged_top = tl.full((), -INFINITY, tl.float32)
             weight = tl.full((), SETTLED, tl.float32)
             if token < 0:
-                if early_min_p > 0:
-                    edge, ragged_top = find_min_p_edge(logits, columns, notes, top, temperature, min_p, edge)
-                if k < columns:
-                    edge = _find_top_k_edge(logits, columns, notes, top, temperature, min_p, ragged_top, edge, k)
-                weight = tl.zeros((), tl.float32)
-                if top_p < 1:
-                    weight = add_up(logits, columns, notes, top, temperature, min_p, ragged_top, cut_at(edge), True)
+                edge, is_ragged = _find_edge(logits, columns, notes, top, temperature, k, early_min_p, edge)
+                weight = tl.where(is_ragged, UNKNOWN, 0.0)
+                if (top_p < 1) & (weight != UNKNOWN):
+                    weight = weigh_roughly(logits, columns, notes, top, temperature, cut_at(edge))
             tl.store(out + row, token)
             tl.store(trim_in(notes, columns) + EDGE, edge)
-            tl.store(trim_in(notes, columns) + RAGGED_TOP, ragged_top)
             tl.store(trim_in(notes, columns) + WEIGHT, weight)
