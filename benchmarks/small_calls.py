@@ -60,13 +60,17 @@ def samplers() -> Iterator[Case]:
     filters = 0.8, 5, 0.9
     yield Case("torch's softmax and `multinomial`", lambda: torch.multinomial(logits.softmax(-1), 1), None)
     yield Case("`sample_from_logits`, filtered", lambda: ao.sample_from_logits(logits, seeds, tokens, *filters), None)
+    lists = [1234], [0], [0.8], [5], [0.9]
+    yield Case("The same, all from lists", lambda: ao.sample_from_logits(logits, *lists), 40)
+    draft, places = torch.randn(2, 3, 8), torch.arange(3)[None]
+    yield Case("The same, with leading dims", lambda: ao.sample_from_logits(draft, [1, 2], places, *filters), 40)
     yield Case("`sample_from_probs`", lambda: ao.sample_from_probs(probs, seeds, 0), None)
     yield Case("`multinomial`", lambda: ao.multinomial(probs, 2, 1234), 40)
     yield Case("The same, with replacement", lambda: ao.multinomial(probs, 2, 1234, replacement=True), 40)
     yield Case("`gumbel_softmax`", lambda: ao.gumbel_softmax(logits, 1234), 40)
     yield Case("`token_logprobs`", lambda: ao.token_logprobs(logits, tokens), 40)
     yield Case("The same, filtered", lambda: ao.token_logprobs(logits, tokens, *filters), 40)
-    yield Case("`filter_logits`", lambda: ao.filter_logits(logits, *filters), None)
+    yield Case("`filter_logits`", lambda: ao.filter_logits(logits, *filters), 40)
 
 
 def measure(cases: list[Case], is_portable: bool) -> Iterator[list[object]]:

@@ -8,8 +8,11 @@ from helpers import assert_same
 
 from torch_ascend_ops.core.box import Box, Shard
 from torch_ascend_ops.core.key import Key
+from torch_ascend_ops.definition import cutoff as cutoffs
 from torch_ascend_ops.definition import sampling
 from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, Draw
+from torch_ascend_ops.definition.sampler_settings import BASIC_SETTINGS, Settings
+from torch_ascend_ops.definition.tickets import is_good_row
 from torch_ascend_ops.routes.choice import PLAIN_TORCH
 
 LARGEST = torch.finfo(torch.float32).max
@@ -41,9 +44,29 @@ def awkward_rows(noise):
     }
 
 
-def for_each_row(setting, rows):
-    kinds = torch.float32, torch.int64, torch.float32, torch.float32
-    return [torch.full([rows], value, dtype=kind) for value, kind in zip([*setting, 0], kinds)]
+def for_each_row(values, rows):
+    return Settings(
+        *(torch.full([rows], value, dtype=setting.dtype) for value, setting in zip(values, BASIC_SETTINGS)), *values[4:]
+    )
+
+
+def defined_tickets(logits, noise, settings):
+    cutoff = cutoffs.find_cutoffs(logits, settings, needs_mass=False)
+    marks = cutoff.mass[:, 0]
+    return torch.where(is_good_row(marks), sampling.race(cutoffs.weigh_kept(logits, cutoff), noise), marks)
+
+
+def kept_by(route, logits, settings):
+    """What two routes must agree on, though their cutoffs may differ: the mask, the mass and the largest logit."""
+    cutoff = route.find_cutoffs("test", logits, settings, needs_mass=True)
+    return route.mark_kept("test", logits, cutoff).cpu(), cutoff.mass.cpu()[:, 0], cutoff.largest.cpu()[:, 0]
+
+
+def assert_same_kept(got, want):
+    """In a bad row only the mass counts."""
+    good = is_good_row(want[1])
+    assert_same(got[1], want[1])
+    assert torch.equal(got[0][good], want[0][good]) and torch.equal(got[2][good], want[2][good])
 
 
 def check_kept(run, count, dtype, settings):
@@ -51,11 +74,9 @@ def check_kept(run, count, dtype, settings):
     logits = torch.stack(list(awkward_rows(oracle.fine_noise([count], 1)).values())).to(dtype)
     for setting in settings:
         per_row = for_each_row(setting, len(logits))
-        want = sampling.kept_tokens(logits, *per_row)
-        good = (want.mass != 0) & (want.mass != 2**63 - 1)
-        for mask, mass, largest in run(logits, per_row):
-            assert_same(mass, want.mass)
-            assert torch.equal(mask[good], want.mask[good]) and torch.equal(largest[good], want.largest[good])
+        want = kept_by(PLAIN_TORCH, logits, per_row)
+        for got in run(logits, per_row):
+            assert_same_kept(got, want)
 
 
 def awkward_weights(count, dtype, scale, seed, is_per_row):
@@ -73,7 +94,7 @@ def check_logits(run, count, dtype, seed, settings):
     seeds = torch.full([len(rows)], seed)
     for setting in settings:
         per_row = for_each_row(setting, len(rows))
-        want = sampling.logits_tickets(logits, noise, *per_row)
+        want = defined_tickets(logits, noise, per_row)
         for got in run(logits, seeds, per_row):
             assert [name for name, same in zip(rows, got == want) if not same] == [], setting
 

@@ -24,9 +24,11 @@ ao.sample_from_probs(x, seeds, 0)
 ao.sample_from_logits(x[None], [1], seeds[None], [0.7], 5, 0.9)
 ao.filter_logits(x, [0.7] * 4, 5, 0.9)
 ao.token_logprobs(x, seeds, 0.7, 5, 0.9)
+ao.token_logprobs(x.clone().requires_grad_(), seeds, 0.7, 5, 0.9)
 ao.multinomial(x, 3, 1)
 ao.multinomial(x, 300, 1, replacement=True)
 ao.gumbel_softmax(x, seeds, hard=True)
+ao.gumbel_softmax(x.clone().requires_grad_(), range(4))
 '''
 threads = len(os.listdir("/proc/self/task"))
 for backend in ("native", "torch"):

@@ -26,6 +26,9 @@ def calls():
         "_tokens_from_tickets": (seeds + 2**40, *LAYOUT),
         "_tokens_from_logits": (x, seeds, seeds + 1, ones, seeds + 2, ones / 2),
         "_kept_tokens": (x, "op", None, [0.0] * 4, [ones, seeds + 2, ones / 2, ones / 9]),
+        "_filtered_values": (x, [0.0] * 4, [ones, seeds + 2, ones / 2, ones / 9]),
+        "_logprob_values": (x, seeds, [0.7], [None]),
+        "_mark_kept": (x, *(each[:, None].clone() for each in (ones, ones, ones / 2, seeds, ones / 9, seeds + 1))),
         "_top_tokens": (x, 2, *key),
         "_best_tokens": (x, x + 1, 2),
         "_any_into": (x, [1], False, torch.zeros(4, dtype=torch.bool)),
@@ -94,7 +97,7 @@ def test_a_fill_from_a_later_release_says_so(name, reals, key, message):
         torch.ops.ascend._draw(torch.empty(2), None, "op", name, reals, None, [], *key, *NO_LAYOUT)
 
 
-@pytest.mark.parametrize(("numbers", "tensors"), [(5, 5), (4, 5), (4, 3)])
+@pytest.mark.parametrize(("numbers", "tensors"), [(9, 9), (4, 5), (4, 3)])
 def test_sampler_settings_from_a_later_release_are_refused(numbers, tensors):
     x, seeds, ascend = torch.rand(4, 6), torch.arange(4), torch.ops.ascend
     for op, *arguments in [

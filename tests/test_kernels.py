@@ -20,6 +20,8 @@ from kernel_cases import (
     barely_winning,
     check_kept,
     check_logits,
+    defined_tickets,
+    kept_by,
     line_case,
 )
 
@@ -28,25 +30,15 @@ from torch_ascend_ops import _cpu
 from torch_ascend_ops.core import _torch
 from torch_ascend_ops.core.box import Box, Shard
 from torch_ascend_ops.core.key import Key
+from torch_ascend_ops.core.row_keys import RowKeys
 from torch_ascend_ops.definition import sampling
 from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, NOISE, Draw
+from torch_ascend_ops.definition.sampler_settings import Settings
 from torch_ascend_ops.definition.stream import WordOrder
 from torch_ascend_ops.routes.choice import NATIVE_CPU, PLAIN_TORCH
-from torch_ascend_ops.routes.cpu import DTYPE_CODES
+from torch_ascend_ops.routes.cpu import DTYPE_CODES, describe_matrix
 
 EXPONENTIAL = _cpu.DISTRIBUTIONS.index("exponential")
-
-
-def matrix(rows):
-    return rows.data_ptr(), DTYPE_CODES[rows.dtype], rows.shape, rows.stride()
-
-
-def addresses(*tensors):
-    return [each.data_ptr() for each in tensors]
-
-
-def settings_at(settings):
-    return [*addresses(*settings), 0][:4]
 
 
 def fill(kernels, box, seed, lambd=1.0, dtype=torch.float32):
@@ -58,17 +50,18 @@ def fill(kernels, box, seed, lambd=1.0, dtype=torch.float32):
     return out
 
 
+def keys_at_start(seeds):
+    return RowKeys("test", seeds, torch.zeros_like(seeds), 4)
+
+
 def probs_tickets(kernels, probs, seeds, first=0, vocabulary=None):
-    positions, tickets = torch.zeros_like(seeds), torch.empty_like(seeds)
-    place = 0, first, first, vocabulary or probs.shape[1]
-    kernels.sample_probs(matrix(probs), *addresses(seeds, positions), 4, *place, tickets.data_ptr())
-    return tickets
+    _cpu.use_kernels(kernels)
+    return NATIVE_CPU.probs_tickets(probs, keys_at_start(seeds), first, vocabulary or probs.shape[1])
 
 
 def logits_tickets(kernels, logits, seeds, settings):
-    positions, tickets = torch.zeros_like(seeds), torch.empty_like(seeds)
-    kernels.sample_logits(matrix(logits), *addresses(seeds, positions), 4, settings_at(settings), tickets.data_ptr())
-    return tickets
+    _cpu.use_kernels(kernels)
+    return NATIVE_CPU.logits_tickets(logits, keys_at_start(seeds), Settings(*settings))
 
 
 def on_every_kernel(logits, seeds, settings):
@@ -103,9 +96,8 @@ FILTERS = st.tuples(
 
 def kept_on_every_kernel(logits, settings):
     for kernels in _cpu.supported_kernels():
-        kept = torch.ones(logits.shape, dtype=torch.bool), torch.empty_like(settings[1]), torch.empty(len(logits))
-        kernels.kept_tokens(matrix(logits), settings_at(settings), *addresses(*kept))
-        yield kept
+        _cpu.use_kernels(kernels)
+        yield kept_by(NATIVE_CPU, logits, Settings(*settings))
 
 
 @given(count=st.integers(1, 3000), dtype=st.sampled_from(FLOATS), setting=FILTERS)
@@ -127,9 +119,9 @@ def test_min_p_goes_by_each_tokens_own_weight():
 
 
 def top_tickets(kernels, weights, seed, is_per_row, count, pieces=None):
-    seeds, tickets = torch.full([len(weights)], seed), torch.empty(len(weights), count, dtype=torch.int64)
+    seeds, tickets = [seed] * (len(weights) if is_per_row else 1), torch.empty(len(weights), count, dtype=torch.int64)
     pieces = pieces or [(0, weights.shape[is_per_row:].numel(), 0)]
-    kernels.top_tickets(matrix(weights), seeds.data_ptr(), is_per_row, 0, pieces, count, tickets.data_ptr())
+    kernels.top_tickets(describe_matrix(weights), seeds, 0, pieces, count, tickets.data_ptr())
     return tickets
 
 
@@ -167,7 +159,7 @@ def test_the_nucleus_ends_on_exactly_the_right_token(kernels):
     logits = (0.5 * noise.log()).expand(len(top_p), -1)
     settings = torch.ones_like(top_p), torch.zeros_like(top_p, dtype=torch.int64), top_p
     got = logits_tickets(kernels, logits, torch.full([len(top_p)], 3), settings)
-    assert_same(got, sampling.logits_tickets(logits, noise, *settings, None))
+    assert_same(got, defined_tickets(logits, noise, Settings(*settings)))
     assert len(got.unique()) > 490
 
 
@@ -212,7 +204,7 @@ def test_pruning_spares_a_light_token_that_barely_wins(kernels, seed, token):
         weights, noise = barely_winning(seed, token, 0, token + 300 + extra)
         settings = torch.full([41], 0.7), torch.zeros_like(seeds), torch.ones(41)
         logits = weights.log() * 0.7
-        want = sampling.logits_tickets(logits, noise, settings[0], None, None, None)
+        want = defined_tickets(logits, noise, Settings(0.7))
         assert len((want % 2**31).unique()) == 2
         assert_same(logits_tickets(kernels, logits, seeds, settings), want)
 
@@ -337,7 +329,7 @@ def test_results_do_not_follow_the_floating_point_mode(kernels, odd_floats, coun
     tiny = torch.rand(4, count) * 1e-41
     settings = torch.full([4], 1e-41), torch.tensor([0, 5, 0, 5]), torch.tensor([1, 1, 0.5, 0.5])
     want = [oracle.noise([count], 5, lambd=lambd) for lambd in (0.1, 1e38)]
-    want += sampling.race(tiny, noise), sampling.logits_tickets(tiny, noise, *settings, None)
+    want += sampling.race(tiny, noise), defined_tickets(tiny, noise, Settings(*settings))
     odd_floats()
     got = [fill(kernels, (0, [count], [1]), 5, lambd) for lambd in (0.1, 1e38)]
     got += probs_tickets(kernels, tiny, seeds), logits_tickets(kernels, tiny, seeds, settings)

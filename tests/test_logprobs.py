@@ -10,8 +10,6 @@ from helpers import FLOATS, assert_same, refused
 from transformers import MinPLogitsWarper, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.definition import division
-from torch_ascend_ops.ops.sampling import logprobs as logprobs_module
 
 SETTINGS = [
     (1.0, None, None, None),
@@ -70,12 +68,8 @@ def test_the_ends_of_float32(backend):
     )
 
 
-@pytest.mark.parametrize(
-    ("settings", "as_on_a_device"), [*((each, False) for each in SETTINGS[:4]), (SETTINGS[1], True)]
-)
-def test_derivatives_are_those_of_the_masked_softmax(settings, as_on_a_device, monkeypatch):
-    for module in (division, logprobs_module) if as_on_a_device else ():
-        monkeypatch.setattr(module, "divides_exactly", lambda tensor: False)
+@pytest.mark.parametrize("settings", SETTINGS[:4])
+def test_derivatives_are_those_of_the_masked_softmax(settings):
     logits, weights = (3 * torch.randn(4, 500)).requires_grad_(), torch.randn(4)
     tokens = ao.sample_from_logits(logits, range(4), 0, *settings)
     probs = warped(logits.detach(), *settings).softmax(-1)
@@ -94,20 +88,6 @@ def test_derivatives_are_those_of_the_masked_softmax(settings, as_on_a_device, m
         torch.testing.assert_close(torch.func.grad(loss)(logits), want)
         torch.testing.assert_close(torch.autograd.grad(torch.vmap(loss)(logits[None]).sum(), logits)[0], want)
         torch.testing.assert_close(torch.func.jvp(loss, (logits.detach(),), (probs,))[1], (want * probs).sum())
-
-
-@pytest.mark.parametrize(
-    ("dividends", "divisors"),
-    [
-        (torch.ones(2, 3).double(), torch.ones(2, 1).double()),
-        (torch.ones(2, 3), torch.ones(2, 1, dtype=torch.int32)),
-        (torch.ones(2, 3), torch.ones(3, 1)),
-        (torch.ones(2), torch.ones(2, 1)),
-    ],
-)
-def test_a_graph_cannot_divide_other_tensors(dividends, divisors):
-    with refused("^filter_logits: in a graph, dividends and divisors must be float32"):
-        torch.ops.ascend._divide_rows(dividends, divisors, "filter_logits", False)
 
 
 def test_a_removed_token_has_no_gradient():

@@ -21,11 +21,14 @@ from kernel_cases import (
     barely_winning,
     check_kept,
     check_logits,
+    defined_tickets,
     line_case,
 )
 
 from torch_ascend_ops import _cpu
-from torch_ascend_ops.definition import sampling
+from torch_ascend_ops.definition import replacement, sampling
+from torch_ascend_ops.definition.sampler_settings import SETTINGS, Settings
+from torch_ascend_ops.routes.choice import PLAIN_TORCH
 from torch_ascend_ops.routes.cpu import DTYPE_CODES
 
 pytestmark = pytest.mark.neon
@@ -93,8 +96,17 @@ def test_the_line(pipe, name, dtype):
     assert_same(pipe("line", dtype, *arguments, inputs=inputs), want)
 
 
+def piped_settings(settings, rows):
+    inputs = [torch.tensor([len(SETTINGS)])]
+    for setting, value in zip(SETTINGS, Settings(*settings)):
+        is_integer = not setting.dtype.is_floating_point
+        values = torch.as_tensor(value).to(torch.int64 if is_integer else torch.float32)
+        inputs += torch.tensor([int(is_integer)]), values.expand(rows).clone()
+    return inputs
+
+
 def tickets(pipe, job, rows, seeds, positions, *settings):
-    inputs = rows, seeds, positions, *settings
+    inputs = rows, seeds, positions, *(piped_settings(settings, len(rows)) if settings else ())
     return pipe(job, rows.dtype, rows.shape[1], len(rows), inputs=inputs, result=torch.int64)
 
 
@@ -111,7 +123,7 @@ def test_the_samplers(pipe, columns, dtype):
     settings = torch.tensor([1, 0.7, 0] * 4), torch.tensor([0, 50] * 6), torch.tensor([0.3, 0.95, 1, 0.9] * 3)
     settings += (torch.tensor([0, 0, 0, 0.1, 0.9, 1e-3] * 2),)
     got = tickets(pipe, "logits", logits, seeds, positions, *settings)
-    assert_same(got, sampling.logits_tickets(logits, noise, *settings))
+    assert_same(got, defined_tickets(logits, noise, Settings(*settings)))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -126,8 +138,11 @@ def test_awkward_rows(pipe, columns, dtype):
 
     def keep(logits, settings):
         rows, unused = len(logits), torch.zeros(2 * len(logits), dtype=torch.int64)
-        printed = pipe("kept", dtype, columns, rows, inputs=[logits, unused, *settings], result=torch.uint8)
-        mask, largest, mass = (part.clone() for part in printed.split([rows * columns, 4 * rows, 8 * rows]))
+        inputs = [logits, unused, *piped_settings(settings, rows)]
+        printed = pipe("kept", dtype, columns, rows, inputs=inputs, result=torch.uint8)
+        sizes = [rows * columns, 4 * rows * columns, 4 * rows, 8 * rows]
+        mask, filtered, largest, mass = (part.clone() for part in printed.split(sizes))
+        assert_same(filtered.view(torch.float32).view(rows, -1), PLAIN_TORCH.filter_logits("test", logits, settings))
         return [(mask.view(torch.bool).view(rows, columns), mass.view(torch.int64), largest.view(torch.float32))]
 
     check_kept(keep, columns, dtype, settings)
@@ -141,6 +156,11 @@ def test_awkward_rows(pipe, columns, dtype):
         weights, one_fill = awkward_weights(columns, dtype, scale, 1, is_per_row=False)
         got = pipe("top", dtype, columns, len(weights), 8, inputs=[weights, seeds, seeds], result=torch.int64)
         assert_same(got.view(-1, 8), sampling.top_tickets(weights, one_fill, 8))
+
+        draws = torch.randint(2**62, (len(weights), 8))
+        inputs = [weights, seeds, seeds, draws]
+        got = pipe("replaced", dtype, columns, len(weights), 8, inputs=inputs, result=torch.int64)
+        assert_same(got.view(-1, 8), replacement.replaced_tickets(weights, draws))
 
 
 @pytest.mark.parametrize(("seed", "token"), SMALLEST_NOISE)

@@ -31,7 +31,7 @@ METHODS = dict.fromkeys(FILLS, "fill") | {
     Kind.FOLD_IN: "fold_in",
     Kind.PROBS: "sample_probs",
     Kind.LOGITS: "sample_logits",
-    Kind.KEPT: "kept_tokens",
+    Kind.KEPT: "mark_kept",
     Kind.TOP_TOKENS: "top_tokens",
     Kind.WITH_REPLACEMENT: "replaced_tokens",
     Kind.ORDER: "order",
@@ -46,11 +46,11 @@ class Spoiled:
         self.method, self.when = METHODS[kind], when
 
     def __getattr__(self, name):
-        def spoiled(*arguments):
-            result = getattr(choice.HOST, name)(*arguments)
+        def spoiled(*arguments, **options):
+            result = getattr(choice.HOST, name)(*arguments, **options)
             operand = next((each for each in arguments if isinstance(each, torch.Tensor)), result)
             if self.when(operand, arguments[-1]):
-                spoil_last(operand if name == "fill" else result.mask if name == "kept_tokens" else result)
+                spoil_last(operand if name == "fill" else result)
             return result
 
         return spoiled if name == self.method else getattr(choice.HOST, name)

@@ -9,6 +9,7 @@ import torch
 from helpers import state, without_shortcuts
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from python_calls import list_our_functions
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
@@ -94,7 +95,7 @@ def outcome(function, makers, mode):
     if not isinstance(result, torch.Tensor):
         return type(result), str(result)
     version = None if result.is_inference() else result._version > 0 and result is arguments[0]
-    values = result.is_meta or result.detach().resolve_neg().tolist()
+    values = result.is_meta or repr(result.detach().resolve_neg().tolist())  # so that NaNs are equal
     return type(result), result.dtype, values, version, result.requires_grad, result is arguments[0]
 
 
@@ -187,6 +188,48 @@ def for_rows(good, bad, tensor):
 def test_the_samplers(makers, mode):
     assert_agree(ao.sample_from_logits, makers, mode)
     assert_agree(ao.sample_from_probs, makers[:3], mode)
+    assert_agree(ao.filter_logits, [makers[0], *makers[3:]], mode)
+    assert_agree(ao.token_logprobs, [makers[0], *makers[2:]], mode)
+
+
+def per_request_or_row(dtype, *values):
+    """For rows of shape [2, 3, V]."""
+    shapes = st.sampled_from([(), (1,), (2,), (3,), (2, 1), (1, 3), (2, 3), (6,), (2, 3, 1)])
+    tensors = shapes.map(lambda shape: torch.tensor(values * 3, dtype=dtype)[: math.prod(shape)].view(shape))
+    spellings = [torch.Tensor.tolist, torch.clone, lambda t: torch.stack([t, t], -1)[..., 0]]
+    spellings.append(lambda t: t.double() if t.is_floating_point() else t.int())
+    return st.builds(lambda tensor, spell: lambda: spell(tensor), tensors, st.sampled_from(spellings))
+
+
+@settings(max_examples=300)
+@given(
+    seeds=usually(plain([5, 2**64 - 1]), per_request_or_row(torch.int64, 5, -6, 7)),
+    positions=usually(plain(torch.arange(6).view(3, 2).t()), per_request_or_row(torch.int64, 0, 1, 2)),
+    temperature=per_request_or_row(torch.float32, 0.3, 0, 9),
+    top_k=usually(plain(None, 2), per_request_or_row(torch.int64, 1, 0, 3)),
+)
+def test_the_samplers_with_leading_dims(seeds, positions, temperature, top_k):
+    def logits():
+        return torch.arange(48.0).view(3, 2, 8).transpose(0, 1).sin()
+
+    assert_agree(ao.sample_from_logits, [logits, seeds, positions, temperature, top_k], contextlib.nullcontext)
+    assert_agree(ao.token_logprobs, [logits, positions, temperature, top_k], contextlib.nullcontext)
+
+
+@settings(max_examples=300)
+@given(
+    rows=tensors(ramp),
+    seed=SEEDS,
+    offset=usually(plain(0, 8), tensors(lambda: state(8)), plain(1, -4, 2**63, *ODD)),
+    count=usually(plain(1, 6), plain(0, 7, *ODD)),
+    dim=usually(plain(-1, 0), plain(2, *ODD)),
+    tau=plain(1.0, 0.3, 1e-30, 1e35),
+    flag=st.booleans(),
+    mode=st.sampled_from(MODES),
+)
+def test_multinomial_and_gumbel_softmax(rows, seed, offset, count, dim, tau, flag, mode):
+    assert_agree(lambda *given: ao.multinomial(*given, replacement=flag), [rows, count, seed, offset], mode)
+    assert_agree(ao.gumbel_softmax, [rows, seed, offset, tau, lambda: flag, dim], mode)
 
 
 def test_the_derivatives_of_dropout():
@@ -202,27 +245,43 @@ def test_the_derivatives_of_dropout():
     assert derivatives() == slow
 
 
+SAMPLER_CALLS = {
+    "probs": lambda x: ao.sample_from_probs(x, [1, 2], 0),
+    "logits": lambda x: ao.sample_from_logits(x, [1, 2], 0, 0.7, 3, 0.9, 0.1),
+    "lists and leading dims": lambda x: ao.sample_from_logits(x[:, None], [1, 2], 0, [0.7, 1], (3, None)),
+    "filter_logits": lambda x: ao.filter_logits(x, 0.7, 3),
+    "token_logprobs": lambda x: ao.token_logprobs(x, [5, 4], 0.7, 3),
+    "multinomial": lambda x: ao.multinomial(x, 2, 1),
+    "with replacement": lambda x: ao.multinomial(x, 2, 1, 4, replacement=True),
+    "gumbel_softmax": lambda x: ao.gumbel_softmax(x, 1, 4, 0.5),
+}
 CALLS = {
     "op": lambda x: op(x, SEED, OFFSET),
     "fill": lambda x: ao.stateless_exponential_(x, 1),
-    "probs": lambda x: ao.sample_from_probs(x, [1, 2], 0),
-    "logits": lambda x: ao.sample_from_logits(x, [1, 2], 0, 0.7, 3, 0.9, 0.1),
+    **SAMPLER_CALLS,
     "normal": lambda x: ao.stateless_normal_(x, 1, 0, 0.02),
     "dropout": lambda x: ao.stateless_dropout(x, SEED, 0.1),
 }
 SEED, OFFSET = state(1), state(0)
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in SAMPLER_CALLS])
 def test_an_ordinary_call_takes_the_shortcut_unless_the_backend_is_torch(name, monkeypatch):
     for route in (NativeCpu, PlainTorch):
-        for method in ("fill", "probs_tickets", "logits_tickets"):
-            monkeypatch.setattr(route, method, None)
+        monkeypatch.setattr(route, "fill", None)
     CALLS[name](ramp())
     with torch.inference_mode():
         CALLS[name](ramp())
     with ao.use_backend("torch"), pytest.raises(TypeError, match="NoneType"):
         CALLS[name](ramp())
+
+
+@pytest.mark.parametrize("name", SAMPLER_CALLS)
+def test_a_repeated_sampler_call_only_runs_its_plan(name):
+    names = list_our_functions(lambda: SAMPLER_CALLS[name](ramp()))
+    assert 5 < len(names) < 45 and not {"route_for", "check_operand", "check_storage"} & set(names), names
+    with ao.use_backend("torch"):
+        assert "describe_matrix" not in list_our_functions(lambda: SAMPLER_CALLS[name](ramp()))
 
 
 def watched_by(mode_type, hook):

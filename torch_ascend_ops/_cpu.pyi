@@ -4,8 +4,13 @@ from torch import Tensor
 
 _Box = tuple[int, Sequence[int], Sequence[int]]
 _Matrix = tuple[int, int, Sequence[int], Sequence[int]]
+_Streams = tuple[int, int, int]
+_SettingValues = list[float | tuple[int, int]]
 
 DISTRIBUTIONS: list[str]
+
+class SettingBounds:
+    def __init__(self, bounds: Sequence[tuple[bool, float, float]], /) -> None: ...
 
 class Kernels:
     @property
@@ -13,12 +18,10 @@ class Kernels:
     def transform(
         self, words: int, count: int, distribution: int, reals: Sequence[float], dtype: int, out: int, /
     ) -> None: ...
-    def sample_probs(
+    def race_weights(
         self,
         probs: _Matrix,
-        seeds: int,
-        positions: int,
-        increment: int,
+        streams: _Streams,
         extra_offset: int,
         first_element: int,
         first_token: int,
@@ -29,18 +32,32 @@ class Kernels:
     def top_tickets(
         self,
         probs: _Matrix,
-        seeds: int,
-        is_per_row: bool,
+        seeds: Sequence[int],
         offset: int,
         pieces: Sequence[tuple[int, int, int]],
         count: int,
         tickets: int,
         /,
     ) -> None: ...
-    def sample_logits(
-        self, logits: _Matrix, seeds: int, positions: int, increment: int, settings: Sequence[int], tickets: int, /
+    def race_kept(
+        self, logits: _Matrix, streams: _Streams, bounds: SettingBounds, settings: _SettingValues, tickets: int, /
     ) -> None: ...
-    def kept_tokens(self, logits: _Matrix, settings: Sequence[int], mask: int, mass: int, largest: int, /) -> None: ...
+    def replaced_tickets(self, probs: _Matrix, draws: int, count: int, tickets: int, /) -> None: ...
+    def find_cutoffs(
+        self,
+        logits: _Matrix,
+        bounds: SettingBounds,
+        settings: _SettingValues,
+        needs_mass: bool,
+        cutoffs: Sequence[int],
+        filtered: int,
+        tokens: int,
+        exponents: int,
+        totals: int,
+        /,
+    ) -> None: ...
+    def mark_kept(self, logits: _Matrix, cutoffs: Sequence[int], mask: int, /) -> None: ...
+    def refine_noise(self, noise: int, seeds: Sequence[int], offset: int, box: _Box, total: int, /) -> None: ...
 
 class Fill:
     def __init__(
@@ -65,8 +82,10 @@ def supported_kernels() -> list[Kernels]: ...
 def current_kernels() -> Kernels: ...
 def use_kernels(kernels: Kernels, /) -> None: ...
 def fold_in(seeds: int, ids: int, count: int, out: int, /) -> None: ...
+def try_decide(tickets: int, count: int, /) -> bool: ...
 def ask_for_huge_pages(address: int, size: int, /) -> None: ...
 def set_parallel_for(address: int, /) -> None: ...
+def set_mkl(set_threads: int, /) -> None: ...
 def set_openmp(
     parallel: int, thread_number: int, team_size: int, set_threads: int, get_num_threads: Callable[[], int], /
 ) -> None: ...
@@ -77,5 +96,3 @@ def signature_of(
 ) -> bytes | None: ...
 def in_front_of_exponential_op(slow: Callable[..., Tensor], /) -> Callable[..., Tensor]: ...
 def try_fold_in(seed: object, ids: tuple[object, ...], id_of: Callable[[str], int], /) -> int | None: ...
-def try_sample_probs(probs: object, seeds: object, positions: object, /) -> Tensor | None: ...
-def try_sample_logits(logits: object, seeds: object, positions: object, /, *settings: object) -> Tensor | None: ...

@@ -17,12 +17,15 @@
 #include "row.h"
 #include "standings.h"
 #include "race.h"
-#include "probs.h"
 #include "softmax.h"
 #include "selection.h"
-#include "logits.h"
+#include "cutoff.h"
+#include "kept.h"
+#include "probs.h"
+#include "replacement.h"
 // clang-format on
 
 constexpr Kernels kernels_named(const char* name) {
-  return {name, kDistributions, std::size(kDistributions), sample_probs, top_tickets, sample_logits, kept_tokens};
+  return {name,      kDistributions, std::size(kDistributions), race_rows, top_tickets, replaced_tickets, find_cutoffs,
+          mark_kept, refine_noise};
 }

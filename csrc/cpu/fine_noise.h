@@ -3,7 +3,7 @@
 
 class FineNoise {
  public:
-  static constexpr float kCell = 0x1p-24f, kLowestCell = 1.5f * kCell;
+  static constexpr float kCell = 0x1p-24f, kLowestCell = 1.5f * kCell, kCoarseBelow = 0x1p-12f;
 
   // The two values after the row's own make a uniform.
   FineNoise(uint64_t seed, uint64_t first_block, int64_t vocabulary) {
@@ -18,7 +18,7 @@ class FineNoise {
 
   F32 refine(F32 noise, U32 tokens) const {
     const F32 place = (__builtin_convertvector((I32)steps(tokens), F32) + 0.5f) * 0x1p-22f;
-    const F32 spread = noise < 0x1p-12f ? noise + (place - 0.5f) * kCell : noise;
+    const F32 spread = noise < kCoarseBelow ? noise + (place - 0.5f) * kCell : noise;
     return noise < kLowestCell ? kLowestCell * place : spread;
   }
 
@@ -36,3 +36,16 @@ class FineNoise {
 
   uint32_t start_;
 };
+
+// Refines a fill of the stream in place. One value in 4,096 is coarse enough to change.
+void refine_noise(const NoiseJob& job, int64_t row_begin, int64_t row_end) {
+  const int64_t count = job.box.count();
+  for (int64_t r = row_begin; r < row_end; ++r) {
+    const FineNoise fine(job.seeds[r], job.offset / 4, job.total);
+    float* noise = job.noise + r * count;
+    for (int64_t i = 0; i < count; ++i) {
+      if (noise[i] >= FineNoise::kCoarseBelow) continue;
+      noise[i] = fine.refine(splat<F32>(noise[i]), splat<U32>(uint32_t(job.box.global_index(i))))[0];
+    }
+  }
+}

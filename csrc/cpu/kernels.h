@@ -83,13 +83,77 @@ constexpr int64_t kNoTicket = 0;
 constexpr int64_t kInvalidTicket = std::numeric_limits<int64_t>::max();
 constexpr int64_t kTokenMask = 0x7FFFFFFF;
 
-struct ProbsJob {
-  Matrix probs;
+constexpr int64_t token_of(int64_t ticket) { return kTokenMask - (ticket & kTokenMask); }
+
+// The one way to mark a bad row: its ticket, or its cutoff's mass, is kNoTicket or kInvalidTicket.
+constexpr bool is_bad_row(int64_t ticket_or_mass) {
+  return ticket_or_mass == kNoTicket || ticket_or_mass == kInvalidTicket;
+}
+
+// One of SETTINGS in definition/sampler_settings.py: its bounds, and its values in one call.
+struct Setting {
+  bool is_integer;  // int64, and else float32
+  double least, most;
+  double number;       // for all rows, if `values` is null
+  const void* values;  // one for each row
+  int64_t stride;
+
+  // It rounds, so it needs the standard floating-point mode.
+  double of(int64_t row) const {
+    if (is_integer) return values ? static_cast<const int64_t*>(values)[row * stride] : number;
+    return values ? static_cast<const float*>(values)[row * stride] : static_cast<float>(number);
+  }
+};
+
+using Settings = std::vector<Setting>;  // in the order of SETTINGS
+
+inline bool are_allowed(const Settings& settings, int64_t row) {
+  for (const Setting& setting : settings) {
+    const double value = setting.of(row);
+    if (!(value >= setting.least && value <= setting.most)) return false;
+  }
+  return true;
+}
+
+// One row of `Cutoff` in definition/cutoff.py, which explains the fields.
+struct Cutoff {
+  float largest, temperature, lowest;
+  int64_t last_tie;
+  float min_weight;
+  int64_t mass;
+
+  float divisor() const { return temperature == 0 ? 1 : temperature; }
+};
+
+// The same for all rows.
+struct Cutoffs {
+  float *largest, *temperature, *lowest;
+  int64_t* last_tie;
+  float* min_weight;  // null stands for 0
+  int64_t* mass;
+
+  Cutoff read(int64_t r) const {
+    return {largest[r], temperature[r], lowest[r], last_tie[r], min_weight ? min_weight[r] : 0, mass[r]};
+  }
+
+  void write(int64_t r, const Cutoff& cutoff) const {
+    largest[r] = cutoff.largest;
+    temperature[r] = cutoff.temperature;
+    lowest[r] = cutoff.lowest;
+    last_tie[r] = cutoff.last_tie;
+    if (min_weight) min_weight[r] = cutoff.min_weight;
+    mass[r] = cutoff.mass;
+  }
+};
+
+struct RaceJob {
+  Matrix rows;  // weights; or with `settings`, whole rows of logits
   RowStreams streams;
   uint64_t extra_offset;               // of the piece that holds the columns
   int64_t first_element, first_token;  // column 0's index in that piece, and in the vocabulary
   int64_t vocabulary;
   int64_t* tickets;
+  const Settings* settings;
 };
 
 // Elements `begin` to `end` of a tensor are a fill of their own.
@@ -109,27 +173,38 @@ struct TopJob {
   int64_t* tickets;  // `count` for each row
 };
 
-// A value for each row. A filter that is off in every row may be null.
-struct Settings {
-  const float* temperature;
-  const int64_t* top_k;
-  const float *top_p, *min_p;
+struct ReplacementJob {
+  Matrix probs;
+  const int64_t* draws;  // `count` for each row, uniform below 2^62
+  int64_t count;
+  int64_t* tickets;  // one for each draw
 };
 
-struct LogitsJob {
+// A null result is not wanted.
+struct CutoffJob {
   Matrix logits;
-  RowStreams streams;
-  Settings settings;
-  int64_t* tickets;
+  const Settings& settings;
+  bool needs_mass;
+  Cutoffs cutoffs;
+  float* filtered;  // filter_logits' values
+  // The log-probability of a row's token is its exponent less the logarithm of the row's total weight.
+  const int64_t* tokens;
+  float *exponents, *totals;
 };
 
-// The results are those of `Kept` in definition/sampling.py.
-struct KeptJob {
+struct MaskJob {
   Matrix logits;
-  Settings settings;
+  Cutoffs cutoffs;
   uint8_t* mask;
-  int64_t* mass;
-  float* largest;
+};
+
+// Each row of `noise` holds the box's part of a fill of `total` elements, with that row's seed.
+struct NoiseJob {
+  float* noise;
+  const int64_t* seeds;
+  uint64_t offset;
+  Box box;
+  int64_t total;
 };
 
 struct Distribution {
@@ -145,15 +220,20 @@ struct Distribution {
   bool gives(DType dtype) const { return dtypes & bit_of(dtype); }
 };
 
+template <class Job>
+using RowKernel = void (*)(const Job& job, int64_t row_begin, int64_t row_end);
+
 // These need the standard floating-point mode, which run.h sets.
 struct Kernels {
   const char* name;
   const Distribution* distributions;  // the same list for every instruction set
   int distribution_count;
-  void (*sample_probs)(const ProbsJob& job, int64_t row_begin, int64_t row_end);
-  void (*top_tickets)(const TopJob& job, int64_t row_begin, int64_t row_end);
-  void (*sample_logits)(const LogitsJob& job, int64_t row_begin, int64_t row_end);
-  void (*kept_tokens)(const KeptJob& job, int64_t row_begin, int64_t row_end);
+  RowKernel<RaceJob> race;
+  RowKernel<TopJob> top_tickets;
+  RowKernel<ReplacementJob> replaced_tickets;
+  RowKernel<CutoffJob> find_cutoffs;
+  RowKernel<MaskJob> mark_kept;
+  RowKernel<NoiseJob> refine_noise;
 };
 
 // Those that this CPU can run, fastest first.

@@ -129,45 +129,120 @@ void transform(const Kernels& kernels, uintptr_t words, int64_t count, int distr
   run_transform(kernels, pointer<uint32_t>(words), count, draw, pointer<void>(out));
 }
 
-void sample_probs(const Kernels& kernels, const MatrixFields& probs, uintptr_t seeds, uintptr_t positions,
-                  uint64_t increment, uint64_t extra_offset, int64_t first_element, int64_t first_token,
-                  int64_t vocabulary, uintptr_t tickets) {
-  const RowStreams streams{pointer<int64_t>(seeds), pointer<int64_t>(positions), increment};
-  const ProbsJob job{matrix_of(probs),         streams, extra_offset, first_element, first_token, vocabulary,
-                     pointer<int64_t>(tickets)};
-  run_sample_probs(kernels, job, std::get<2>(probs)[0]);
+int64_t rows_of(const MatrixFields& fields) { return std::get<2>(fields)[0]; }
+
+// The bounds of the samplers' settings, which Python hands over once.
+class SettingBounds {
+ public:
+  // For each setting: whether it is an integer, and its least and its greatest value.
+  explicit SettingBounds(const std::vector<std::tuple<bool, double, double>>& bounds) {
+    for (const auto& [is_integer, least, most] : bounds) settings_.push_back({is_integer, least, most, 0, nullptr, 0});
+  }
+
+  // Each value is a number, or the address and the stride of one for each row.
+  Settings with(const py::list& values) const {
+    if (values.size() != settings_.size()) throw std::invalid_argument("each setting needs a value");
+    Settings settings = settings_;
+    for (size_t i = 0; i < settings.size(); ++i) {
+      if (py::isinstance<py::tuple>(values[i])) {
+        const auto [address, stride] = values[i].cast<std::pair<uintptr_t, int64_t>>();
+        settings[i].values = elements_at(address, 1);
+        settings[i].stride = stride;
+      } else {
+        settings[i].number = values[i].cast<double>();
+      }
+    }
+    return settings;
+  }
+
+ private:
+  Settings settings_;
+};
+
+// The addresses of the seeds and of the positions, and the increment.
+using StreamFields = std::tuple<uintptr_t, uintptr_t, uint64_t>;
+
+RowStreams streams_of(const StreamFields& fields) {
+  const auto& [seeds, positions, increment] = fields;
+  return {pointer<int64_t>(seeds), pointer<int64_t>(positions), increment};
 }
 
-void top_tickets(const Kernels& kernels, const MatrixFields& probs, uintptr_t seeds, bool is_per_row, uint64_t offset,
+void race_weights(const Kernels& kernels, const MatrixFields& probs, const StreamFields& streams, uint64_t extra_offset,
+                  int64_t first_element, int64_t first_token, int64_t vocabulary, uintptr_t tickets) {
+  const RaceJob job{matrix_of(probs), streams_of(streams),       extra_offset, first_element, first_token,
+                    vocabulary,       pointer<int64_t>(tickets), nullptr};
+  run_rows(kernels.race, job, rows_of(probs), job.rows.columns);
+}
+
+void race_kept(const Kernels& kernels, const MatrixFields& logits, const StreamFields& streams,
+               const SettingBounds& bounds, const py::list& values, uintptr_t tickets) {
+  const Matrix matrix = matrix_of(logits);
+  const Settings settings = bounds.with(values);
+  const RaceJob job{matrix, streams_of(streams), 0, 0, 0, matrix.columns, pointer<int64_t>(tickets), &settings};
+  run_rows(kernels.race, job, rows_of(logits), matrix.columns);
+}
+
+// There is one seed, or one for each row.
+void top_tickets(const Kernels& kernels, const MatrixFields& probs, const std::vector<int64_t>& seeds, uint64_t offset,
                  const PieceFields& listed, int64_t count, uintptr_t tickets) {
   const auto [rows, columns] = std::get<2>(probs);
   const std::vector<Piece> pieces = pieces_of(listed);
+  const bool is_per_row = seeds.size() != 1;
+  if (is_per_row && int64_t(seeds.size()) != rows) throw std::invalid_argument("the seeds do not fit the weights");
   if (count < 1 || count > columns || pieces.empty() || pieces.back().end != (is_per_row ? 1 : rows) * columns) {
     throw std::invalid_argument("the count or the pieces do not fit the weights");
   }
-  const TopJob job{matrix_of(probs), pointer<int64_t>(seeds),       is_per_row, offset,
-                   pieces.data(),    pieces.data() + pieces.size(), count,      pointer<int64_t>(tickets)};
-  run_top_tickets(kernels, job, rows);
+  const TopJob job{
+      matrix_of(probs),         seeds.data(), is_per_row, offset, pieces.data(), pieces.data() + pieces.size(), count,
+      pointer<int64_t>(tickets)};
+  run_rows(kernels.top_tickets, job, rows, columns);
 }
 
-using SettingsFields = std::array<uintptr_t, 4>;
-
-Settings settings_of(const SettingsFields& at) {
-  return {pointer<float>(at[0]), pointer<int64_t>(at[1]), pointer<float>(at[2]), pointer<float>(at[3])};
+void replaced_tickets(const Kernels& kernels, const MatrixFields& probs, uintptr_t draws, int64_t count,
+                      uintptr_t tickets) {
+  const ReplacementJob job{matrix_of(probs), pointer<int64_t>(draws), count, pointer<int64_t>(tickets)};
+  run_rows(kernels.replaced_tickets, job, rows_of(probs), job.probs.columns + count);
 }
 
-void sample_logits(const Kernels& kernels, const MatrixFields& logits, uintptr_t seeds, uintptr_t positions,
-                   uint64_t increment, const SettingsFields& settings, uintptr_t tickets) {
-  const RowStreams streams{pointer<int64_t>(seeds), pointer<int64_t>(positions), increment};
-  const LogitsJob job{matrix_of(logits), streams, settings_of(settings), pointer<int64_t>(tickets)};
-  run_sample_logits(kernels, job, std::get<2>(logits)[0]);
+using CutoffFields = std::array<uintptr_t, 6>;
+
+Cutoffs cutoffs_of(const CutoffFields& at) {
+  return {pointer<float>(at[0]),   pointer<float>(at[1]), pointer<float>(at[2]),
+          pointer<int64_t>(at[3]), pointer<float>(at[4]), pointer<int64_t>(at[5])};
 }
 
-void kept_tokens(const Kernels& kernels, const MatrixFields& logits, const SettingsFields& settings, uintptr_t mask,
-                 uintptr_t mass, uintptr_t largest) {
-  const KeptJob job{matrix_of(logits), settings_of(settings), pointer<uint8_t>(mask), pointer<int64_t>(mass),
-                    pointer<float>(largest)};
-  run_kept_tokens(kernels, job, std::get<2>(logits)[0]);
+void find_cutoffs(const Kernels& kernels, const MatrixFields& logits, const SettingBounds& bounds,
+                  const py::list& values, bool needs_mass, const CutoffFields& cutoffs, uintptr_t filtered,
+                  uintptr_t tokens, uintptr_t exponents, uintptr_t totals) {
+  const Settings settings = bounds.with(values);
+  const CutoffJob job{matrix_of(logits),
+                      settings,
+                      needs_mass,
+                      cutoffs_of(cutoffs),
+                      pointer<float>(filtered),
+                      pointer<int64_t>(tokens),
+                      pointer<float>(exponents),
+                      pointer<float>(totals)};
+  run_rows(kernels.find_cutoffs, job, rows_of(logits), job.logits.columns);
+}
+
+void mark_kept(const Kernels& kernels, const MatrixFields& logits, const CutoffFields& cutoffs, uintptr_t mask) {
+  const MaskJob job{matrix_of(logits), cutoffs_of(cutoffs), pointer<uint8_t>(mask)};
+  run_rows(kernels.mark_kept, job, rows_of(logits), job.logits.columns);
+}
+
+void refine_noise(const Kernels& kernels, uintptr_t noise, const std::vector<int64_t>& seeds, uint64_t offset,
+                  const BoxFields& box, int64_t total) {
+  const NoiseJob job{pointer<float>(noise), seeds.data(), offset, box_of(box), total};
+  run_rows(kernels.refine_noise, job, seeds.size(), job.box.count());
+}
+
+// Turns tickets into their tokens, in place. If one marks a bad row, it changes none and gives false.
+bool try_decide(uintptr_t address, int64_t count) {
+  int64_t* tickets = pointer<int64_t>(address);
+  if (std::any_of(tickets, tickets + count, is_bad_row)) return false;
+  std::transform(tickets, tickets + count, tickets, token_of);
+  return true;
 }
 
 void fold_in_all(uintptr_t seeds, uintptr_t ids, int64_t count, uintptr_t out) {
@@ -204,10 +279,14 @@ PYBIND11_MODULE(_cpu, module) {
   py::class_<Kernels>(module, "Kernels")
       .def_readonly("name", &Kernels::name)
       .def("transform", transform)
-      .def("sample_probs", sample_probs)
+      .def("race_weights", race_weights)
+      .def("race_kept", race_kept)
       .def("top_tickets", top_tickets)
-      .def("sample_logits", sample_logits)
-      .def("kept_tokens", kept_tokens);
+      .def("replaced_tickets", replaced_tickets)
+      .def("find_cutoffs", find_cutoffs)
+      .def("mark_kept", mark_kept)
+      .def("refine_noise", refine_noise);
+  py::class_<SettingBounds>(module, "SettingBounds").def(py::init<std::vector<std::tuple<bool, double, double>>>());
   py::class_<Fill>(module, "Fill")
       .def(py::init<int, int, const std::vector<double>&, int64_t, const BoxFields&, const PieceFields&>())
       .def("run", &Fill::run)
@@ -222,7 +301,9 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("use_kernels", use_kernels);
   module.def("ask_for_huge_pages", ask_for_huge_pages);
   module.def("fold_in", fold_in_all);
+  module.def("try_decide", try_decide);
   module.def("set_parallel_for", [](uintptr_t address) { set_parallel_for(reinterpret_cast<ParallelFor>(address)); });
+  module.def("set_mkl", [](uintptr_t address) { set_mkl(reinterpret_cast<SetMklThreads>(address)); });
   module.def("set_openmp", set_openmp_at);
   bind_shortcuts(module);
 }

@@ -1,5 +1,6 @@
-// The race among weights that are given.
+// The races of whole rows: for one token, and for several.
 
+// The `Weights` of race.h for a row that holds the weights themselves.
 struct GivenWeights {
   static constexpr float kNothing = 0;
 
@@ -25,36 +26,65 @@ struct ProbsSummary {
     overall = maximum(overall, maxima);
     return (F32)maxima;
   }
+
+  float largest() const {
+    const uint32_t bits = largest_lane(overall);
+    return load<float>(&bits);
+  }
+  bool is_valid() const { return largest_lane(overall) < 0x7F800000; }
 };
 
-// The ticket for `count` columns that lie within one row of the stream.
-inline int64_t probs_ticket(const ProbsJob& job, Row& row, const RowNoise& noise, int64_t r, int64_t column,
-                            int64_t count) {
-  ProbsSummary summary;
-  row.open(r, column, count, summary);
-  const uint32_t largest_bits = largest_lane(summary.overall);
-  if (largest_bits >= 0x7F800000) return kInvalidTicket;
-  if (largest_bits == 0) return kNoTicket;
-  const float largest = load<float>(&largest_bits);
-  Winner winner(largest);
-  Race<GivenWeights, Winner>({}, noise, job.first_element + column, job.first_token + column, winner)
+inline RowNoise noise_of_row(const RaceJob& job, int64_t r) {
+  const uint64_t seed = job.streams.seeds[r], first_block = job.streams.first_block(r);
+  return {seed, first_block + job.extra_offset / 4, {seed, first_block, job.vocabulary}};
+}
+
+// The ticket of the columns that `row` holds, from `column` on. Their largest value has the weight `heaviest`.
+template <class Weights>
+int64_t race_columns(const RaceJob& job, Row& row, const RowNoise& noise, int64_t column, const Weights& weights,
+                     float largest, float heaviest) {
+  Winner winner(heaviest);
+  Race<Weights, Winner>(weights, noise, job.first_element + column, job.first_token + column, winner)
       .run(row, row.first_group_with(largest));
   return winner.ticket();
 }
 
-void sample_probs(const ProbsJob& job, int64_t row_begin, int64_t row_end) {
-  const int64_t columns = job.probs.columns;
-  Row row(job.probs, row_end, std::min(columns, kLanes), GivenWeights::kNothing);
+// A row is raced in parts that each lie within one row of the stream, since a shard may start anywhere in one.
+inline void race_given_weights(const RaceJob& job, int64_t row_begin, int64_t row_end) {
+  const int64_t columns = job.rows.columns;
+  Row row(job.rows, row_end, std::min(columns, kLanes), GivenWeights::kNothing);
   for (int64_t r = row_begin; r < row_end; ++r) {
-    const uint64_t seed = job.streams.seeds[r], first_block = job.streams.first_block(r);
-    const RowNoise noise{seed, first_block + job.extra_offset / 4, {seed, first_block, job.vocabulary}};
+    const RowNoise noise = noise_of_row(job, r);
     int64_t best = kNoTicket;
     for (int64_t column = 0, count; column < columns; column += count) {
       count = std::min(columns - column, kLanes - (job.first_element + column) % kLanes);
-      best = std::max(best, probs_ticket(job, row, noise, r, column, count));
+      ProbsSummary summary;
+      row.open(r, column, count, summary);
+      const float largest = summary.largest();
+      if (!summary.is_valid()) {
+        best = kInvalidTicket;
+      } else if (largest > 0) {
+        best = std::max(best, race_columns(job, row, noise, column, GivenWeights{}, largest, largest));
+      }
     }
     job.tickets[r] = best;
   }
+}
+
+// The winner under a looser cutoff, if top-p keeps it, is also the winner under top-p. So top-p's own is seldom needed.
+inline int64_t race_kept_logits(const RaceJob& job, CutoffFinder& finder, int64_t r) {
+  const Cutoff loose = finder.open(*job.settings, r);
+  if (is_bad_row(loose.mass)) return loose.mass;
+  const RowNoise noise = noise_of_row(job, r);
+  const int64_t ticket = race_columns(job, finder.row(), noise, 0, KeptWeights(loose), loose.largest, 1);
+  if (finder.passes_top_p(token_of(ticket))) return ticket;
+  return race_columns(job, finder.row(), noise, 0, KeptWeights(finder.apply_top_p(loose)), loose.largest, 1);
+}
+
+void race_rows(const RaceJob& job, int64_t row_begin, int64_t row_end) {
+  if (!job.settings) return race_given_weights(job, row_begin, row_end);
+  CutoffFinder finder(job.rows, row_end);
+  for (int64_t r = row_begin; r < row_end; ++r) job.tickets[r] = race_kept_logits(job, finder, r);
 }
 
 // Enters row `r`, and says whether its weights are valid.
@@ -70,11 +100,10 @@ inline bool enter_row(const TopJob& job, Row& row, int64_t r, Leaders& leaders) 
     count = std::min({columns - column, kLanes - element % kLanes, piece->end - (first + column)});
     ProbsSummary summary;
     row.open(r, column, count, summary);
-    const uint32_t largest_bits = largest_lane(summary.overall);
-    if (largest_bits >= 0x7F800000) return false;
+    if (!summary.is_valid()) return false;
     const RowNoise noise{seed, job.offset / 4 + piece->extra_offset / 4, fine};
     Race<GivenWeights, Leaders>({}, noise, element, first + column, leaders)
-        .run(row, row.first_group_with(load<float>(&largest_bits)));
+        .run(row, row.first_group_with(summary.largest()));
   }
   return true;
 }

@@ -44,6 +44,8 @@ void parallel(int64_t count, int64_t elements, Body body) {
 // A row costs this many elements' time before its first column.
 constexpr int64_t kRowElements = 128;
 
+SetMklThreads set_mkl_threads = nullptr;
+
 thread_local int holds = 0;
 thread_local std::optional<StandardFloats> held;
 
@@ -128,37 +130,25 @@ void run_fold_in(const uint64_t* seeds, const uint64_t* ids, int64_t count, uint
   });
 }
 
-void run_sample_probs(const Kernels& kernels, const ProbsJob& job, int64_t rows) {
-  parallel(rows, kRowElements + job.probs.columns,
-           [&](int64_t begin, int64_t end) { kernels.sample_probs(job, begin, end); });
+void share_rows(int64_t rows, int64_t columns, const std::function<void(int64_t, int64_t)>& body) {
+  parallel(rows, kRowElements + columns, std::cref(body));
 }
 
-void run_sample_logits(const Kernels& kernels, const LogitsJob& job, int64_t rows) {
-  parallel(rows, kRowElements + job.logits.columns,
-           [&](int64_t begin, int64_t end) { kernels.sample_logits(job, begin, end); });
-}
-
-void run_top_tickets(const Kernels& kernels, const TopJob& job, int64_t rows) {
-  parallel(rows, kRowElements + job.probs.columns,
-           [&](int64_t begin, int64_t end) { kernels.top_tickets(job, begin, end); });
-}
-
-void run_kept_tokens(const Kernels& kernels, const KeptJob& job, int64_t rows) {
-  parallel(rows, kRowElements + job.logits.columns,
-           [&](int64_t begin, int64_t end) { kernels.kept_tokens(job, begin, end); });
-}
+void set_mkl(SetMklThreads function) { set_mkl_threads = function; }
 
 // The caller also holds outside the parallel region: LLVM's OpenMP puts its mode back where a region ends.
 void StandardFloatsScope::enter() {
   hold(0, 0, nullptr);
   if (uses_pool_) return on_every_thread(hold);
   threads_before_ = Threads::limit(1);
+  if (set_mkl_threads) mkl_threads_before_ = set_mkl_threads(1);
 }
 
 void StandardFloatsScope::exit() {
   if (uses_pool_) {
     on_every_thread(release);
   } else {
+    if (set_mkl_threads) set_mkl_threads(mkl_threads_before_);
     Threads::limit(threads_before_);
   }
   release(0, 0, nullptr);

@@ -28,10 +28,18 @@ void run_fill_rows(const Kernels& kernels, void* out, const Draw& draw, const in
 
 void run_transform(const Kernels& kernels, const uint32_t* words, int64_t count, const Draw& draw, void* out);
 void run_fold_in(const uint64_t* seeds, const uint64_t* ids, int64_t count, uint64_t* out);
-void run_sample_probs(const Kernels& kernels, const ProbsJob& job, int64_t rows);
-void run_top_tickets(const Kernels& kernels, const TopJob& job, int64_t rows);
-void run_sample_logits(const Kernels& kernels, const LogitsJob& job, int64_t rows);
-void run_kept_tokens(const Kernels& kernels, const KeptJob& job, int64_t rows);
+
+// Shares `rows` rows of `columns` columns among the threads. Each calls `body(row_begin, row_end)`.
+void share_rows(int64_t rows, int64_t columns, const std::function<void(int64_t, int64_t)>& body);
+
+template <class Job>
+void run_rows(RowKernel<Job> kernel, const Job& job, int64_t rows, int64_t columns) {
+  share_rows(rows, columns, [&](int64_t begin, int64_t end) { kernel(job, begin, end); });
+}
+
+// `MKL_Set_Num_Threads_Local`, or null if torch has no MKL. MKL shares a logarithm of 100 elements among its threads.
+using SetMklThreads = int (*)(int threads);
+void set_mkl(SetMklThreads function);
 
 // Holds torch's own ops on `elements` elements in the standard mode, from `enter` to `exit`. Scopes nest.
 //
@@ -47,7 +55,7 @@ class StandardFloatsScope {
   static constexpr int64_t kTorchGrain = 32768;  // above this, torch shares even its cheapest ops among threads
 
   bool uses_pool_;
-  int threads_before_ = 0;
+  int threads_before_ = 0, mkl_threads_before_ = 0;
 };
 
 }  // namespace ascend

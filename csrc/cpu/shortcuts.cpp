@@ -2,7 +2,6 @@
 // error comes from Python. tests/test_shortcuts.py holds the two to each other.
 #include "shortcuts.h"
 
-#include "float_mode.h"
 #include "run.h"
 #include "signature.h"
 #include "torch_state.h"
@@ -11,8 +10,7 @@ namespace ascend {
 namespace {
 
 constexpr int kExponential = 0;  // the first of distributions.h
-constexpr int64_t kMaxRank = 8, kOnePiece = 1 << 29, kMaxLogits = 1 << 24;
-constexpr int64_t kInt64Max = std::numeric_limits<int64_t>::max();
+constexpr int64_t kMaxRank = 8, kOnePiece = 1 << 29;
 
 const Torch* torch = nullptr;  // null declines every call. Never freed, because Python may have gone by then.
 
@@ -106,116 +104,6 @@ py::object fold_ints(py::handle seed, const py::tuple& ids, py::handle id_of) {
   return py::int_(uint64_t(*result));
 }
 
-// A sampler's argument, as a value for each row: from one number if `may_spread`, a list, a tuple or a tensor.
-template <class T, class Parse, class Allowed>
-bool read_rows(py::handle value, bool may_spread, Parse parse, Allowed allowed, std::vector<T>& rows) {
-  if (PyList_CheckExact(value.ptr()) || PyTuple_CheckExact(value.ptr())) {
-    if (size_t(PySequence_Fast_GET_SIZE(value.ptr())) != rows.size()) return false;
-    for (size_t row = 0; row < rows.size(); ++row) {
-      const auto number = parse(PySequence_Fast_GET_ITEM(value.ptr(), row));
-      if (!number) return false;
-      rows[row] = *number;
-    }
-  } else if (const auto number = parse(value)) {
-    if (!may_spread) return false;
-    std::fill(rows.begin(), rows.end(), *number);
-  } else {
-    const auto view = torch->is_ordinary(value) ? torch->view(value) : std::nullopt;
-    if (!view || !view->is_cpu() || view->dtype != (std::is_integral_v<T> ? DType::kInt64 : DType::kFloat32) ||
-        view->rank != 1 || size_t(view->numel) != rows.size()) {
-      return false;
-    }
-    for (size_t row = 0; row < rows.size(); ++row) rows[row] = reinterpret_cast<T*>(view->data)[row * view->strides[0]];
-  }
-  return std::all_of(rows.begin(), rows.end(), allowed);
-}
-
-// The rows of a sampler's input, with their keys.
-struct Batch {
-  Matrix matrix;
-  std::vector<int64_t> seeds, positions;
-  int64_t increment;
-
-  bool read(py::handle tensor, py::handle typed_seeds, py::handle typed_positions) {
-    if (!torch || !torch->is_unwatched(tensor) || !torch->is_native()) return false;
-    const auto view = torch->view(tensor);
-    if (!view || !view->is_cpu() || !is_float(view->dtype) || view->rank != 2 || view->sizes[1] > kMaxLogits)
-      return false;
-    // The seeds' length is checked first, so that an expanded tensor allocates nothing here.
-    if (PyObject_Size(typed_seeds.ptr()) != view->sizes[0]) return PyErr_Clear(), false;
-    matrix = {view->data, view->dtype, view->sizes[1], view->strides[0], view->strides[1]};
-    increment = 4 * ((matrix.columns + kRound - 1) / kRound);
-    seeds.resize(view->sizes[0]);
-    positions.resize(seeds.size());
-    const auto in_range = [last = kInt64Max / increment](int64_t position) {
-      return position >= 0 && position <= last;
-    };
-    return read_rows(
-               typed_seeds, false, bits_of, [](int64_t) { return true; }, seeds) &&
-           read_rows(typed_positions, true, int64_of, in_range, positions);
-  }
-
-  RowStreams streams() const { return {seeds.data(), positions.data(), uint64_t(increment)}; }
-
-  // `race(tickets)` runs the kernel. None if a row has no token.
-  template <class Race>
-  py::object tokens(Race race) const {
-    std::vector<int64_t> tickets(seeds.size());
-    race(tickets.data());
-    for (int64_t& ticket : tickets) {
-      if (ticket == kNoTicket || ticket == kInvalidTicket) return py::none();
-      ticket = kTokenMask - (ticket & kTokenMask);
-    }
-    py::object result = call(torch->new_tokens, py::int_(tickets.size()));
-    std::copy(tickets.begin(), tickets.end(), reinterpret_cast<int64_t*>(torch->view(result).value().data));
-    return result;
-  }
-};
-
-py::object sample_probs(py::handle probs, py::handle seeds, py::handle positions) {
-  Batch batch;
-  if (!batch.read(probs, seeds, positions)) return py::none();
-  return batch.tokens([&](int64_t* tickets) {
-    const ProbsJob job{batch.matrix, batch.streams(), 0, 0, 0, batch.matrix.columns, tickets};
-    run_sample_probs(current_kernels(), job, batch.seeds.size());
-  });
-}
-
-// A setting in float32, where None means `neutral`. A number must be within [0, most] before it is rounded.
-auto setting_parser(float neutral, double most) {
-  return [=](py::handle value) -> std::optional<float> {
-    const auto real = value.is_none() ? neutral : real_of(value);
-    return real && *real >= 0 && *real <= most ? std::optional(to_float32(*real)) : std::nullopt;
-  };
-}
-
-py::object sample_logits(py::handle logits, py::handle seeds, py::handle positions, py::handle typed_temperature,
-                         py::handle typed_top_k, py::handle typed_top_p, py::handle typed_min_p) {
-  constexpr float kLargest = std::numeric_limits<float>::max();
-  const StandardFloats standard;
-  Batch batch;
-  if (!batch.read(logits, seeds, positions)) return py::none();
-  const size_t rows = batch.seeds.size();
-  std::vector<float> temperature(rows), top_p(rows), min_p(rows);
-  std::vector<int64_t> top_k(rows);
-  const auto count_of = [](py::handle value) { return value.is_none() ? 0 : int64_of(value); };
-  if (!read_rows(
-          typed_temperature, true, setting_parser(1, kLargest), [](float t) { return t >= 0 && t <= kLargest; },
-          temperature) ||
-      !read_rows(
-          typed_top_k, true, count_of, [](int64_t k) { return k >= -1; }, top_k) ||
-      !read_rows(
-          typed_top_p, true, setting_parser(1, 1), [](float p) { return p > 0 && p <= 1; }, top_p) ||
-      !read_rows(typed_min_p, true, setting_parser(0, 1), [](float p) { return p >= 0 && p <= 1; }, min_p)) {
-    return py::none();
-  }
-  return batch.tokens([&](int64_t* tickets) {
-    const LogitsJob job{
-        batch.matrix, batch.streams(), {temperature.data(), top_k.data(), top_p.data(), min_p.data()}, tickets};
-    run_sample_logits(current_kernels(), job, rows);
-  });
-}
-
 }  // namespace
 
 void bind_shortcuts(py::module_& module) {
@@ -226,8 +114,6 @@ void bind_shortcuts(py::module_& module) {
   });
   module.def("in_front_of_exponential_op", in_front_of_exponential_op);
   module.def("try_fold_in", fold_ints);
-  module.def("try_sample_probs", sample_probs);
-  module.def("try_sample_logits", sample_logits);
 }
 
 }  // namespace ascend

@@ -129,8 +129,7 @@ class Torch {
                                 {"is_inference_mode_enabled", &is_inference_mode_enabled_},
                                 {"increment_versions", &increment_versions_},
                                 {"dtype_type", &dtype_type_},
-                                {"device_type", &device_type_},
-                                {"new_tokens", &new_tokens}}) {
+                                {"device_type", &device_type_}}) {
       *member = means[name];
     }
     impl_offset_ = means["impl_offset"].cast<size_t>();
@@ -204,8 +203,6 @@ class Torch {
   }
 
   void increment_version(py::handle tensor) const { call(increment_versions_, py::make_tuple(tensor)); }
-
-  py::object new_tokens;
 
  private:
   template <class T>

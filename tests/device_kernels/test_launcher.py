@@ -5,6 +5,7 @@ import warnings
 import pytest
 import torch
 from cann_standin import control
+from python_calls import count_our_functions
 
 import torch_ascend_ops as ao
 from torch_ascend_ops.core.box import Box, Shard
@@ -97,10 +98,11 @@ def test_dropout_is_one_launch():
 def test_the_kept_tokens():
     def kept(logits, min_p):
         route = route_for("test", Job.of(Kind.KEPT, logits), logits.device)
-        return route.kept_tokens("test", logits, Settings(0.5, 50, 0.95, min_p)).mask
+        cutoff = route.find_cutoffs("test", logits, Settings(0.5, 50, 0.95, min_p), needs_mass=True)
+        return route.mark_kept("test", logits, cutoff)
 
     first, later = ([torch.randn(3, 50_000), torch.rand(3) / 2] for _ in range(2))
-    check_eager_and_replayed(kept, first, later, ["survey", "plan_rows", "mark_kept", "total_kept"])
+    check_eager_and_replayed(kept, first, later, ["survey", "search_rows", "weigh_tiles", "add_shares", "mark_tiles"])
 
 
 def test_fold_in():
@@ -114,7 +116,7 @@ def step_inputs(rows, dtype):
 
 def test_sample_from_probs():
     first, later = ([weights.abs(), *keys] for weights, *keys in (step_inputs(3, torch.float32) for _ in range(2)))
-    check_eager_and_replayed(ao.sample_from_probs, first, later, ["race_probs", "decide"])
+    check_eager_and_replayed(ao.sample_from_probs, first, later, ["race", "decide"])
 
 
 def test_a_launch_waits_for_earlier_work():
@@ -155,7 +157,16 @@ def test_a_decode_step_is_captured_and_replays_to_the_tokens_of_the_cpu():
         return ao.sample_from_logits(logits, seeds, positions, temperature, top_k=50, top_p=0.95)
 
     first, later = ([*step_inputs(64, torch.bfloat16), torch.randint(5, (64,)) / 4] for _ in range(2))
-    check_eager_and_replayed(step, first, later, ["survey", "plan_rows", "race_logits", "decide"])
+    check_eager_and_replayed(step, first, later, ["survey", "search_rows", "race", "decide"])
+
+
+@pytest.mark.parametrize("as_tensors", [False, True])
+def test_a_repeated_call_runs_at_most_50_of_our_functions(as_tensors):
+    logits, seeds, positions = (each.npu() for each in step_inputs(2, torch.bfloat16))
+    settings = [torch.full((2,), each).npu() if as_tensors else each for each in (0.7, 50, 0.95)]
+    probs = logits.float().abs()
+    assert 10 < count_our_functions(lambda: ao.sample_from_logits(logits, seeds, positions, *settings)) <= 50
+    assert 10 < count_our_functions(lambda: ao.sample_from_probs(probs, seeds, positions)) <= 50
 
 
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="torch_npu has no npugraph_ex")

@@ -8,7 +8,8 @@ import triton.language as tl
 from offline import IS_INTERPRETED, LINE_KERNELS, RUNG
 
 from torch_ascend_ops.core.box import Box, Shard
-from torch_ascend_ops.core.key import Key, RowKeys
+from torch_ascend_ops.core.key import Key
+from torch_ascend_ops.core.row_keys import RowKeys
 from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, NOISE, Draw
 from torch_ascend_ops.definition.sampler_settings import Settings
 from torch_ascend_ops.routes.triton.launch import kernel
@@ -17,8 +18,8 @@ from torch_ascend_ops.routes.triton.route import Triton
 pytestmark = pytest.mark.skipif(IS_INTERPRETED, reason="nothing is compiled")
 for_ascend = pytest.mark.skipif(RUNG.compiler is None, reason="for Ascend's compilers")
 
-KERNELS = {"fill_rounds", "fill_box", "fold", "race_probs", "survey", "plan_rows", "race_logits", "decide"}
-KERNELS |= {"mark_kept", "total_kept"}
+KERNELS = {"fill_rounds", "fill_box", "fold", "race", "survey", "search_rows", "decide"}
+KERNELS |= {"mark_tiles", "weigh_tiles", "add_shares"}
 
 
 def launch_everything(dtype, size, number):
@@ -34,7 +35,7 @@ def launch_everything(dtype, size, number):
     route.probs_tickets(x, keys, size, 2 * size)
     for settings in (Settings(1, number, 0.5, 0), Settings(floats, ints, floats, floats)):
         route.sample_logits(x, keys, settings)
-        route.kept_tokens("test", x, settings)
+        route.mark_kept("test", x, route.find_cutoffs("test", x, settings, needs_mass=True))
 
 
 def launch_line(name, dtype, size, number):
@@ -71,9 +72,9 @@ def test_cuda_divides_exactly_and_fuses_nothing(device):
         launch_line(name, dtype, 1, 1)
     for (name, *_), compiled in device.compiled.items():
         ptx = compiled.asm["ptx"]
-        if name in ("race_probs", "plan_rows", "race_logits", "mark_kept"):
+        if name in ("race", "search_rows", "mark_tiles", "weigh_tiles"):
             assert set(re.findall(r"\bdiv\.\S*f32", ptx)) == {"div.rn.f32"}
-        if name in ("fill_reals", "mark_kept"):  # the others' logarithm has its own
+        if name in ("fill_reals", "mark_tiles", "weigh_tiles"):  # the others' logarithm has its own
             assert not re.findall(r"\bfma\.", ptx)
         # ptxas may fuse a product or a sum that names no rounding.
         assert not re.findall(r"\b(?:mul|add|sub)(?:\.ftz)?\.f32", ptx)

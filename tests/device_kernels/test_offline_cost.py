@@ -6,7 +6,8 @@ from offline import IS_EMULATED
 from oracle import ROUND
 
 from torch_ascend_ops.core.box import Box, Shard
-from torch_ascend_ops.core.key import Key, RowKeys
+from torch_ascend_ops.core.key import Key
+from torch_ascend_ops.core.row_keys import RowKeys
 from torch_ascend_ops.definition.distributions import NOISE
 from torch_ascend_ops.definition.sampler_settings import Settings
 from torch_ascend_ops.routes.triton.route import Triton

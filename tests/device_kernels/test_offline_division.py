@@ -11,7 +11,7 @@ from near_ties import assert_same_bits, hardest_fractions, ieee_quotients, photo
 from offline import IS_EMULATED
 
 from torch_ascend_ops.core.box import Box, Shard
-from torch_ascend_ops.core.key import RowKeys
+from torch_ascend_ops.core.row_keys import RowKeys
 from torch_ascend_ops.definition.distributions import NOISE
 from torch_ascend_ops.definition.sampler_settings import Settings
 from torch_ascend_ops.definition.stream import offset_increment
@@ -90,7 +90,7 @@ def test_the_finest_noise_has_the_cpus_place_in_its_cell(division):
 def test_masses_and_photo_finishes_of_logits(division, temperature):
     logits = (photo_finishes(24, 300)[0].double().log() * temperature).float()
     keys, settings = keys_at_start(range(24), 300), Settings(temperature)
-    got, want = (route.kept_tokens("test", logits, settings) for route in (ROUTE, NATIVE_CPU))
+    got, want = (route.find_cutoffs("test", logits, settings, needs_mass=True) for route in (ROUTE, NATIVE_CPU))
     assert torch.equal(got.mass, want.mass)
     assert torch.equal(ROUTE.sample_logits(logits, keys, settings), NATIVE_CPU.sample_logits(logits, keys, settings))
 

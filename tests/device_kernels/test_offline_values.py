@@ -8,12 +8,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kernel_cases import assert_same_kept, kept_by
 from offline import IS_EMULATED, IS_INTERPRETED, RUNG
 from oracle import LANES, ROUND
 from rungs import RUNGS
 
 from torch_ascend_ops.core.box import Box, Shard
-from torch_ascend_ops.core.key import RowKeys
+from torch_ascend_ops.core.row_keys import RowKeys
 from torch_ascend_ops.core.transfers import CPU
 from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, EXPONENTIAL, NOISE, Draw
 from torch_ascend_ops.definition.sampler_settings import Settings
@@ -21,6 +22,7 @@ from torch_ascend_ops.definition.stream import offset_increment
 from torch_ascend_ops.definition.tickets import INVALID_TICKET, NO_TICKET, tokens_of
 from torch_ascend_ops.routes.choice import NATIVE_CPU, PLAIN_TORCH
 from torch_ascend_ops.routes.jobs import FILLS, Job, Kind
+from torch_ascend_ops.routes.plain import PlainTorch
 from torch_ascend_ops.routes.proof import SMALLEST_SEED, SMALLEST_TOKEN, fault_of, ulps_apart
 from torch_ascend_ops.routes.triton.fill import fill
 from torch_ascend_ops.routes.triton.route import Triton
@@ -30,6 +32,7 @@ emulated = pytest.mark.skipif(not IS_EMULATED, reason="too long for the interpre
 some_examples = settings(max_examples=5 if IS_INTERPRETED else 150)
 
 ROUTE, VOCABULARY = Triton(), 151_936
+DEFINITION = PlainTorch(filler=NATIVE_CPU)
 CARRYING = 2**34 - 4  # the next block carries into the counter's high word
 INT64 = st.integers(-(2**63), 2**63 - 1)
 
@@ -44,7 +47,7 @@ def assert_same_noise(got, want):
 def test_the_route_passes_the_proof_of_all_that_it_serves(kind):
     jobs = [Job(kind, name) for name in DISTRIBUTIONS] if kind in FILLS else [Job(kind)]
     served = [job for job in jobs if ROUTE.serves(job, CPU)] or pytest.skip("not served")
-    assert {job: fault_of(ROUTE, PLAIN_TORCH, job, CPU) for job in served} == dict.fromkeys(served)
+    assert {job: fault_of(ROUTE, NATIVE_CPU, job, CPU) for job in served} == dict.fromkeys(served)
 
 
 def keys_for(rows, columns, seeds=None, positions=None):
@@ -153,7 +156,7 @@ def test_tickets_of_a_shard(first, vocabulary):
     probs[2, -1] = 1e30
     got, want = (route.probs_tickets(probs, keys, first, vocabulary) for route in (ROUTE, NATIVE_CPU))
     assert torch.equal(got, want) or not IS_EMULATED
-    assert torch.equal(ROUTE.tokens_of_probs("test", got), tokens_of(want))
+    assert torch.equal(ROUTE.decide("test", "probs", got), tokens_of(want))
 
 
 @emulated
@@ -167,16 +170,12 @@ def test_close_races_against_the_finest_noise():
     assert ROUTE.sample_probs(probs, keys).tolist() == finest.tolist() + [0] * 6
 
 
-def assert_same_tokens(logits, chosen, keys=None, definition=PLAIN_TORCH):
+def assert_same_tokens(logits, chosen, keys=None, definition=DEFINITION):
     """Both those that are drawn and those that are kept."""
     keys = keys or keys_for(*logits.shape)
     want = tokens_of(definition.logits_tickets(logits, keys, chosen))
     assert ROUTE.sample_logits(logits, keys, chosen).tolist() == want.tolist()
-    got, kept = (route.kept_tokens("test", logits, chosen) for route in (ROUTE, PLAIN_TORCH))
-    good = want >= 0
-    assert torch.equal(got.mass, kept.mass)
-    assert torch.equal(got.mask[good], kept.mask[good])
-    assert torch.equal(got.largest[good], kept.largest[good])
+    assert_same_kept(kept_by(ROUTE, logits, chosen), kept_by(PLAIN_TORCH, logits, chosen))
 
 
 def test_settings_for_each_row(dtype):
@@ -198,7 +197,7 @@ def test_a_bad_row_or_setting_gives_no_token():
     temperature[15], chosen = 0, Settings(temperature, top_k, top_p, min_p)
     tokens = ROUTE.sample_logits(logits, keys_for(16, 40, positions=positions), chosen)
     assert tokens.tolist() == [-1] * 15 + [logits[15].argmax()]
-    masses = ROUTE.kept_tokens("test", logits, chosen).mass.tolist()
+    masses = kept_by(ROUTE, logits, chosen)[1].tolist()
     assert masses[:3] + masses[5:] == [INVALID_TICKET] * 2 + [NO_TICKET] + [INVALID_TICKET] * 10 + [2**38]
 
 

@@ -28,7 +28,7 @@ constexpr ascend::FloatMode kFlushAndTruncate{0xFFC0};
 
 // name | transform DTYPE COUNT LAMBD | fill DTYPE COUNT LAMBD SEED OFFSET
 // | line DTYPE COUNT DISTRIBUTION SEED FIRST RUN_LENGTH STRIDE | (probs | logits | kept) DTYPE COLUMNS ROWS
-// | top DTYPE COLUMNS ROWS COUNT
+// | (top | replaced) DTYPE COLUMNS ROWS COUNT
 int run(char** arguments) {
   using namespace ascend;
   const Kernels& kernels = *supported_kernels()[0];
@@ -71,25 +71,38 @@ int run(char** arguments) {
   const RowStreams streams{seeds.data(), positions.data(), uint64_t(4 * ((count + kRound - 1) / kRound))};
   std::vector<int64_t> tickets(rows);
   if (job == "probs") {
-    kernels.sample_probs({matrix, streams, 0, 0, 0, count, tickets.data()}, 0, rows);
+    kernels.race({matrix, streams, 0, 0, 0, count, tickets.data(), nullptr}, 0, rows);
   } else if (job == "top") {
     const Piece whole{0, rows * count, 0};
     tickets.resize(rows * number(5));
     kernels.top_tickets({matrix, seeds.data(), false, 0, &whole, &whole + 1, int64_t(number(5)), tickets.data()}, 0,
                         rows);
+  } else if (job == "replaced") {
+    const auto draws = read<int64_t>(rows * number(5));
+    tickets.resize(draws.size());
+    kernels.replaced_tickets({matrix, draws.data(), int64_t(number(5)), tickets.data()}, 0, rows);
   } else {
-    const auto temperature = read<float>(rows);
-    const auto top_k = read<int64_t>(rows);
-    const auto top_p = read<float>(rows), min_p = read<float>(rows);
-    const Settings settings{temperature.data(), top_k.data(), top_p.data(), min_p.data()};
+    // The count of the settings, and then each one's values as 64-bit integers or as float32.
+    std::vector<std::vector<char>> columns(read<int64_t>(1)[0]);
+    Settings settings;
+    for (auto& column : columns) {
+      const bool is_integer = read<int64_t>(1)[0];
+      column = read<char>(rows * (is_integer ? 8 : 4));
+      settings.push_back({is_integer, -HUGE_VAL, HUGE_VAL, 0, column.data(), 1});
+    }
     if (job == "kept") {
       std::vector<uint8_t> mask(rows * count);
-      std::vector<float> largest(rows);
-      kernels.kept_tokens({matrix, settings, mask.data(), tickets.data(), largest.data()}, 0, rows);
+      std::vector<float> largest(rows), temperature(rows), lowest(rows), min_weight(rows), filtered(rows * count);
+      std::vector<int64_t> last_tie(rows);
+      const Cutoffs cutoffs{largest.data(),  temperature.data(), lowest.data(),
+                            last_tie.data(), min_weight.data(),  tickets.data()};
+      kernels.find_cutoffs({matrix, settings, true, cutoffs, filtered.data(), nullptr, nullptr, nullptr}, 0, rows);
+      kernels.mark_kept({matrix, cutoffs, mask.data()}, 0, rows);
       write(mask);
+      write(filtered);
       write(largest);
     } else {
-      kernels.sample_logits({matrix, streams, settings, tickets.data()}, 0, rows);
+      kernels.race({matrix, streams, 0, 0, 0, count, tickets.data(), &settings}, 0, rows);
     }
   }
   write(tickets);

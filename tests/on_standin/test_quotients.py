@@ -12,11 +12,11 @@ from machine import IS_A2
 from near_ties import assert_same_bits, ieee_quotients, photo_finishes
 
 import torch_ascend_ops as ao
-from torch_ascend_ops.core.key import RowKeys
 from torch_ascend_ops.core.placement import UNSHARDED
+from torch_ascend_ops.core.row_keys import RowKeys
+from torch_ascend_ops.definition import logprobs as definition
 from torch_ascend_ops.definition.sampling import exp_exactly
 from torch_ascend_ops.definition.stream import offset_increment
-from torch_ascend_ops.ops.sampling import quotients
 from torch_ascend_ops.routes.choice import NATIVE_CPU, route_for
 from torch_ascend_ops.routes.jobs import Job, Kind
 from torch_ascend_ops.routes.proof import SMALLEST_SEED, SMALLEST_TOKEN
@@ -114,13 +114,13 @@ def test_filter_logits_gives_ieee_quotients(where):
 
 
 def test_large_logits_are_divided_in_slabs(monkeypatch):
-    monkeypatch.setattr(quotients, "_SLAB", 25_000)
+    monkeypatch.setattr(definition, "_SLAB", 25_000)
     logits, divisors = torch.randn(41, 10_000), torch.rand(41, 1) + 0.5
     there = logits.npu(), divisors.npu()
     torch.npu.reset_peak_memory_stats()
     before = torch.npu.memory_allocated()
-    assert_same_bits(torch.ops.ascend._divide_rows(*there, "test", False), ieee_quotients(logits, divisors))
-    assert torch.npu.max_memory_allocated() - before < 1.5 * logits.nbytes
+    assert_same_bits(definition.divide_rows_(*there), ieee_quotients(logits, divisors))
+    assert torch.npu.max_memory_allocated() - before < 0.5 * logits.nbytes
 
 
 def test_a_row_is_moved_down_exactly_where_its_quotients_overflow():
@@ -185,7 +185,7 @@ def test_a_traced_graph_keeps_the_repair_whole_and_has_a_gradient():
 
     logits = torch.randn(3, 500)
     exported = torch.export.export(Filter(), (logits.npu(),)).run_decompositions({})
-    assert "ascend._divide_rows" in str(exported.graph)
+    assert "ascend._filtered_values" in str(exported.graph)
     for function in (exported.module(), torch.compile(Filter(), backend="aot_eager", fullgraph=True)):
         x = logits.npu().requires_grad_()
         values = function(x)

@@ -12,17 +12,18 @@ from fake_world import shard_of
 from helpers import FLOATS, assert_same, refused
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kernel_cases import assert_same_kept, kept_by
 from machine import CAN_CAPTURE, IS_OLD_CHIP, OPERATOR, TENSOR_SEEDS, captured, fills, only_if
 
 import torch_ascend_ops as ao
 from torch_ascend_ops.core.placement import UNSHARDED
+from torch_ascend_ops.definition import cutoff as cutoffs
 from torch_ascend_ops.definition import sampling
 from torch_ascend_ops.definition.sampler_settings import Settings
 from torch_ascend_ops.doctor.cases import rows as samples
-from torch_ascend_ops.routes.ascend import sampler
-from torch_ascend_ops.routes.ascend.filters import filters_of
-from torch_ascend_ops.routes.ascend.weights import kept_weights
-from torch_ascend_ops.routes.choice import route_for
+from torch_ascend_ops.routes.ascend.cutoff import weigh_kept
+from torch_ascend_ops.routes.ascend.steps import find_steps
+from torch_ascend_ops.routes.choice import PLAIN_TORCH, route_for
 from torch_ascend_ops.routes.jobs import Job, Kind
 
 pytestmark = pytest.mark.usefixtures("proved")
@@ -101,24 +102,22 @@ def tied_rows(rows, columns, levels, seed):
     return logits
 
 
-def assert_same_weights(logits, here, there):
+def check_cutoffs(logits, here, there):
     """A token rarely shows a weight's last bit, or one token too many in the nucleus."""
-    device, per_row = torch.device("npu", 0), here.as_tensors(len(logits), logits.device)
-    steps, drawn = filters_of("test", there, logits.shape[1], device), per_row[0] > 0
-    if steps is not None:
-        got = kept_weights(logits.npu(), steps, sampler._constants(device).triangle)[0].cpu() * 2.0**-38
-        want = sampling._filtered(logits.float(), *(each if each is None else each[:, None] for each in per_row))[0]
-        lightest = sampling.exp_exactly(torch.tensor(sampling.LOWEST_EXPONENT))
-        assert_same(got[drawn].clamp(min=lightest), want[drawn].clamp(min=lightest))
-
-
-def assert_same_kept(logits, here, there):
     on_device = logits.npu()
+    route = route_for("test", Job(Kind.KEPT), on_device.device)
     with control.launches() as launches, control.no_sync():
-        got = route_for("test", Job(Kind.KEPT), on_device.device).kept_tokens("test", on_device, there)
-    for ours, theirs in zip(got, sampling.kept_tokens(logits, *here.as_tensors(len(logits), logits.device))):
-        assert_same(ours, theirs)
+        cutoff = route.find_cutoffs("test", on_device, there, needs_mass=True)
+        mask = route.mark_kept("test", on_device, cutoff)
     assert logits.shape[1] == 1 or not any(launch["ai_cpu"] for launch in launches)
+    assert_same_kept(
+        [mask.cpu(), cutoff.mass.cpu()[:, 0], cutoff.largest.cpu()[:, 0]], kept_by(PLAIN_TORCH, logits, here)
+    )
+    if (steps := find_steps("test", there, logits.shape[1], on_device.device)) is not None:
+        got = weigh_kept(on_device, cutoff, steps).cpu() * 2.0**-38
+        want = cutoffs.weigh_kept(logits, cutoffs.find_cutoffs(logits, here, needs_mass=False))
+        lightest = sampling.exp_exactly(torch.tensor(sampling.LOWEST_EXPONENT))
+        assert_same(got.clamp(min=lightest), want.clamp(min=lightest))
 
 
 def one_or_one_a_row(values, rows):
@@ -151,8 +150,7 @@ def test_logits_give_the_cpus_tokens(columns, levels, scale, dtype, seed, temper
         tokens = ao.sample_from_logits(on_device, seeds, seed, *there)
     assert_same(tokens, ao.sample_from_logits(logits, seeds, seed, *here))
     assert columns == 1 or not any(launch["ai_cpu"] for launch in launches)
-    assert_same_weights(logits, Settings(*here), Settings(*there))
-    assert_same_kept(logits, Settings(*here), Settings(*there))
+    check_cutoffs(logits, Settings(*here), Settings(*there))
 
 
 @only_if(not IS_OLD_CHIP)
@@ -232,7 +230,7 @@ def test_a_light_token_wins_where_it_does_on_the_cpu():
 def test_what_a_decoding_step_costs():
     logits, seeds = tied_rows(8, 151_936, 16, 0), torch.arange(8)
     there, seeds_there = logits.npu(), seeds.npu()
-    for filters, most_launches, most_syncs in (((0.7, 50, 0.95), 128 + 8, OPERATOR != TENSOR_SEEDS), ((0,), 8, 0)):
+    for filters, most_launches, most_syncs in (((0.7, 50, 0.95), 186 + 8, OPERATOR != TENSOR_SEEDS), ((0,), 22, 0)):
         torch.npu.reset_peak_memory_stats()
         memory, syncs = torch.npu.memory_allocated(), control.get("syncs")
         with control.launches() as launches:

@@ -1,7 +1,7 @@
 """The memory formats of NPU tensors."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -34,3 +34,12 @@ def check_format(op: str, name: str, tensor: Tensor) -> None:
         raise InvalidArgumentError(
             op, f"{name} must be in the format ND, got {found}; convert it with torch_npu.npu_format_cast(tensor, 2)"
         )
+
+
+def check_formats(op: str, device: torch.device, names: Sequence[str], tensors: Sequence[Tensor | None]) -> None:
+    """`check_format` of each of a call's tensors, which are on `device` or on the CPU."""
+    if is_npu(device):
+        find_format = _format_op()
+        for name, tensor in zip(names, tensors):
+            if tensor is not None and not tensor.is_cpu and find_format(tensor) not in _PLAIN:
+                check_format(op, name, tensor)

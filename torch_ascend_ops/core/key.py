@@ -1,6 +1,6 @@
 """A key says which numbers a call draws: a seed, or one for each row, and an offset.
 
-Only this module reads a seed back, checks an offset, or refuses a host tensor in a graph that is being captured.
+Only this module reads a seed back or checks an offset.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from torch import Tensor
 from ..errors import InvalidArgumentError
 from .arguments import INT64_MAX, shown, signed
 from .memory import check_storage
-from .transfers import CPU, download, refuse_capture, refuse_stale, upload
+from .transfers import CPU, download, refuse_capture, refuse_stale
 
 # Each of the seed and the offset may be a tensor or an int. An int is a constant that a graph may record.
 KEY_SCHEMA = "Tensor? seed_tensor, SymInt seed, Tensor? offset_tensor, SymInt offset"
@@ -27,7 +27,7 @@ def _check_multiple(op: str, name: str, offset: int) -> None:
         )
 
 
-def _read_back(op: str, device: torch.device, **named: Tensor) -> list[list[int]]:
+def read_back(op: str, device: torch.device, **named: Tensor) -> list[list[int]]:
     """The values of some 1-d tensors, for a call on `device`. All that are on the device share one sync."""
     on_device = [tensor for tensor in named.values() if not tensor.is_cpu]
     for name, tensor in named.items():
@@ -125,7 +125,7 @@ class Key(NamedTuple):
         if self.seed_tensor is None and self.offset_tensor is None:
             return self
         on_device = {name: tensor for name, tensor in self.tensors.items() if not tensor.is_cpu}
-        values = dict(zip(on_device, _read_back(self.op, device, **on_device)))
+        values = dict(zip(on_device, read_back(self.op, device, **on_device)))
         key = self
         if seeds := values.get("seed"):
             if len(seeds) == 1:
@@ -155,50 +155,3 @@ class Key(NamedTuple):
         if self.seed_tensor.is_cpu:
             return [self._replace(seed_tensor=None, seed=seed) for seed in self.seed_tensor.tolist()]
         return [self._replace(seed_tensor=seed) for seed in self.seed_tensor.split(1)]
-
-
-class RowKeys(NamedTuple):
-    """A sampler's keys: row `b` draws with `seeds[b]` at the offset `positions[b] * increment`."""
-
-    op: str
-    seeds: Tensor
-    positions: Tensor
-    increment: int
-
-    @property
-    def last_position(self) -> int:
-        return INT64_MAX // self.increment
-
-    def rows(self, chosen: slice) -> "RowKeys":
-        return self._replace(seeds=self.seeds[chosen], positions=self.positions[chosen])
-
-    def check_positions(self) -> None:
-        """Those on the host. A route gives the token -1 for a bad one on a device."""
-        last = self.last_position
-        for row, position in enumerate(self.positions.tolist() if self.positions.is_cpu else ()):
-            if not 0 <= position <= last:
-                raise InvalidArgumentError(self.op, f"positions must be from 0 to {last}, got {position} in row {row}")
-
-    def good_rows(self) -> Tensor:
-        return (self.positions >= 0) & (self.positions <= self.last_position)
-
-    def move_to_device(self, device: torch.device) -> "RowKeys":
-        seeds, positions = (
-            upload(self.op, "seeds", self.seeds, device),
-            upload(self.op, "positions", self.positions, device),
-        )
-        return self._replace(seeds=seeds, positions=positions)
-
-    def move_to_host(self, device: torch.device) -> "RowKeys":
-        """This syncs once if either is on the device."""
-        both = _read_back(self.op, device, seeds=self.seeds, positions=self.positions)
-        seeds, positions = torch.tensor(both, dtype=torch.int64, device="cpu")
-        return self._replace(seeds=seeds, positions=positions)
-
-    def each(self) -> list[Key]:
-        """After `move_to_host` or `move_to_device`. The key of a row whose position is out of range is harmless."""
-        if self.seeds.is_cpu:
-            pairs = zip(self.seeds.tolist(), self.positions.tolist())
-            return [Key.of_ints(self.op, seed, position * self.increment % 2**63) for seed, position in pairs]
-        offsets = self.positions * self.increment
-        return [Key(self.op, self.seeds[b : b + 1], 0, offsets[b : b + 1], 0) for b in range(len(offsets))]

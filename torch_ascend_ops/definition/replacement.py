@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .division import invert_power_of_two
 from .sampling import are_valid
-from .tickets import INVALID_TICKET, LAST_TOKEN, NO_TICKET, is_large
+from .tickets import LAST_TOKEN, NO_TICKET, is_large, mark_bad_rows
 
 DRAW_BITS = 62
 _HALF = 2**31
@@ -25,13 +25,19 @@ def _masses(weights: Tensor) -> Tensor:
     return (scaled * (_inverse_power(above_total.float()) * 2.0**89)).long()
 
 
+def _scale_draws(draws: Tensor, total: Tensor) -> Tensor:
+    """floor(draw * total / 2^62), by long multiplication in halves of 31 bits."""
+    high_draws, low_draws = draws // _HALF, draws & _HALF - 1
+    high_total, low_total = total // _HALF, total & _HALF - 1
+    middle = high_draws * low_total + low_draws * high_total + low_draws * low_total // _HALF
+    return high_draws * high_total + middle // _HALF
+
+
 def replaced_tickets(weights: Tensor, draws: Tensor) -> Tensor:
     """A ticket for each of a row's draws, which are uniform integers of DRAW_BITS bits."""
     weights = weights.float()
     is_valid = are_valid(weights)[:, None]
     running = _masses(torch.where(is_valid, weights, 0.0)).cumsum(-1)
     total = running[:, -1:]
-    # floor(draw * total / 2^62), by long multiplication.
-    (a, b), (c, d) = ((each // _HALF, each & _HALF - 1) for each in (draws, total))
-    tokens = torch.searchsorted(running, a * c + (a * d + b * c + b * d // _HALF) // _HALF, right=True)
-    return torch.where(is_valid, torch.where(total > 0, 2**31 + LAST_TOKEN - tokens, NO_TICKET), INVALID_TICKET)
+    tokens = torch.searchsorted(running, _scale_draws(draws, total), right=True)
+    return mark_bad_rows(torch.where(total > 0, 2**31 + LAST_TOKEN - tokens, NO_TICKET), [is_valid])

@@ -1,71 +1,86 @@
-"""The samplers' settings. Each is one number for all rows, or a tensor with one for each, all the way down."""
+"""The samplers' settings. Each is one number for all rows, or a tensor with one for each, all the way down.
 
-import functools
-import operator
-from collections.abc import Callable, Iterable, Sequence
+SETTINGS is the one place that says what each allows. The C++ and Triton kernels are handed its bounds.
+"""
+
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from .. import _cpu
+from ..core.arguments import INT64_MAX
+from ..core.transfers import upload
 from ..errors import InvalidArgumentError
+
+_FLOAT32_MAX = (1 - 2.0**-24) * 2.0**128
+_ROUNDS_TO_INFINITY = (1 - 2.0**-25) * 2.0**128
+_SMALLEST_FLOAT32 = 2.0**-149
 
 
 class SamplerSetting(NamedTuple):
     name: str
     dtype: torch.dtype
     neutral: float  # what None means
-    allowed: str
-    holds: Callable[[Any], Any]  # for each element of a tensor of `dtype`
-    holds_once_rounded: Callable[[float], bool]  # for a Python number
+    allowed: str  # the bounds in words, for an error
+    least: float
+    most: float
+    example: float  # a value that changes which tokens stay. The proof of a route tries it
+    must_be_positive: bool = False  # `least` is then 0, and is not allowed itself
+
+    @property
+    def least_allowed(self) -> float:
+        return _SMALLEST_FLOAT32 if self.must_be_positive else self.least
+
+    def allows(self, number: float) -> bool:
+        """For a Python number, which must also be within the bounds once it is rounded to float32."""
+        is_high_enough = number > _SMALLEST_FLOAT32 / 2 if self.must_be_positive else number >= self.least
+        return is_high_enough and (number < _ROUNDS_TO_INFINITY if self.most == _FLOAT32_MAX else number <= self.most)
+
+    def allows_each(self, values: Tensor) -> Tensor:
+        is_high_enough = values > self.least if self.must_be_positive else values >= self.least
+        return is_high_enough & (values <= self.most)
 
     def check_number(self, op: str, number: float, where: str = "") -> None:
-        if not self.holds_once_rounded(number):
+        if not self.allows(number):
             raise InvalidArgumentError(op, f"{self.name} must be {self.allowed}, got {number}{where}")
 
+    def check_rows(self, op: str, values: Tensor) -> None:
+        """For a tensor on the CPU."""
+        numbers = values.tolist()
+        if not numbers or (self.allows(min(numbers)) and self.allows(max(numbers)) and not math.isnan(sum(numbers))):
+            return
+        with _cpu.StandardFloats():  # or a denormal could read as 0
+            for row, number in enumerate(values.tolist()):
+                self.check_number(op, number, f" in row {row}")
 
-_FLOAT32_MAX = (1 - 2.0**-24) * 2.0**128
-_ROUNDS_TO_INFINITY = (1 - 2.0**-25) * 2.0**128
 
-# Graphs store settings by their place here, so new ones go at the end.
-SETTINGS = (
-    SamplerSetting(
-        "temperature",
-        torch.float32,
-        1.0,
-        "finite and at least 0",
-        lambda values: (values >= 0) & (values <= _FLOAT32_MAX),
-        lambda number: 0 <= number < _ROUNDS_TO_INFINITY,
-    ),
-    SamplerSetting(
-        "top_k",
-        torch.int64,
-        0,
-        "at least 1, or 0, -1 or None for no limit",
-        lambda values: values >= -1,
-        lambda k: k >= -1,
-    ),
-    SamplerSetting(
-        "top_p",
-        torch.float32,
-        1.0,
-        "in (0, 1], in float32 too",
-        lambda values: (values > 0) & (values <= 1),
-        lambda number: 2.0**-150 < number <= 1,
-    ),
-    SamplerSetting(
-        "min_p", torch.float32, 0.0, "in [0, 1]", lambda values: (values >= 0) & (values <= 1), lambda p: 0 <= p <= 1
-    ),
+TEMPERATURE = SamplerSetting(
+    "temperature", torch.float32, 1.0, "finite and at least 0", least=0.0, most=_FLOAT32_MAX, example=0.7
 )
+TOP_K = SamplerSetting(
+    "top_k", torch.int64, 0, "at least 1, or 0, -1 or None for no limit", least=-1, most=INT64_MAX, example=50
+)
+TOP_P = SamplerSetting(
+    "top_p", torch.float32, 1.0, "in (0, 1], in float32 too", least=0.0, most=1.0, example=0.8, must_be_positive=True
+)
+MIN_P = SamplerSetting("min_p", torch.float32, 0.0, "in [0, 1]", least=0.0, most=1.0, example=0.05)
+
+# Those that sample_from_logits takes, in its order. transformers has them under the same names.
+BASIC_SETTINGS = (TEMPERATURE, TOP_K, TOP_P, MIN_P)
+# Graphs and the C++ kernel know a setting by its place here, so new ones go at the end.
+SETTINGS = (*BASIC_SETTINGS,)
 
 
 class Settings(NamedTuple):
-    """In the order of SETTINGS. A tensor is on the CPU or on the rows' device."""
+    """The values of one call, in the order of SETTINGS. A tensor is [B], on the CPU or on the rows' device."""
 
-    temperature: float | Tensor = 1.0
-    top_k: int | Tensor = 0
-    top_p: float | Tensor = 1.0
-    min_p: float | Tensor = 0.0
+    temperature: float | Tensor = TEMPERATURE.neutral
+    top_k: int | Tensor = int(TOP_K.neutral)
+    top_p: float | Tensor = TOP_P.neutral
+    min_p: float | Tensor = MIN_P.neutral
 
     @classmethod
     def of(cls, op: str, numbers: Sequence[float], tensors: Sequence[Tensor | None]) -> "Settings":
@@ -74,39 +89,47 @@ class Settings(NamedTuple):
             known = ", ".join(setting.name for setting in SETTINGS)
             problem = f"the graph gives {len(numbers)} numbers and {len(tensors)} tensors as settings"
             raise InvalidArgumentError(op, f"{problem}, and this version knows only {known}; upgrade torch_ascend_ops")
-        values: Iterable[Any] = (
-            tensor if tensor is not None else number if setting.dtype.is_floating_point else int(min(number, 2**62))
-            for setting, number, tensor in zip(SETTINGS, numbers, tensors)
-        )
+        values: list[Any] = []
+        for setting, number, tensor in zip(SETTINGS, numbers, tensors):
+            if tensor is not None:
+                values.append(tensor)
+            else:  # a schema's float may have rounded an integer up, past int64
+                values.append(number if setting.dtype.is_floating_point else int(min(number, 2**62)))
         return cls(*values)
 
     def tensors(self) -> list[tuple[SamplerSetting, Tensor]]:
         return [(setting, value) for setting, value in zip(SETTINGS, self) if isinstance(value, Tensor)]
 
-    def mapped(self, function: Callable[[SamplerSetting, Tensor], Tensor]) -> "Settings":
-        return self._replace(**{setting.name: function(setting, value) for setting, value in self.tensors()})
+    def is_neutral(self, setting: SamplerSetting) -> bool:
+        """Whether the host knows that it changes no row."""
+        value = getattr(self, setting.name)
+        return not isinstance(value, Tensor) and value == setting.neutral
 
     def check(self, op: str) -> None:
-        """What the host can see. A route gives the token -1 for a bad value on a device."""
+        """Checks what the host can see. A route marks the row of a bad value on a device."""
         for setting, value in zip(SETTINGS, self):
             if not isinstance(value, Tensor):
                 setting.check_number(op, value)
             elif value.is_cpu:
-                for row, number in enumerate(value.tolist()):
-                    setting.check_number(op, number, f" in row {row}")
+                setting.check_rows(op, value)
 
-    def good_rows(self) -> Tensor | None:
-        """By the values that `check` cannot see."""
-        verdicts = [setting.holds(value) for setting, value in self.tensors() if not value.is_cpu]
-        return functools.reduce(operator.and_, verdicts) if verdicts else None
+    def find_good_rows(self, device: torch.device) -> list[Tensor]:
+        """For each tensor on `device`, whether each row's value is allowed."""
+        return [setting.allows_each(values) for setting, values in self.tensors() if values.device == device]
 
-    def as_tensors(self, rows: int, device: torch.device) -> list[Any]:
-        """None for a filter that is off in every row."""
-        return [
-            value
-            if isinstance(value, Tensor)
-            else None
-            if value == setting.neutral and setting.name != "temperature"
-            else torch.full((rows,), value, dtype=setting.dtype, device=device)
-            for setting, value in zip(SETTINGS, self)
-        ]
+    def move_to(self, op: str, device: torch.device) -> "Settings":
+        """Going to a device does not sync."""
+        values: list[Any] = []
+        for setting, value in zip(SETTINGS, self):
+            values.append(upload(op, setting.name, value, device) if isinstance(value, Tensor) else value)
+        return Settings(*values)
+
+    def rows(self, chosen: slice) -> "Settings":
+        return Settings(*(value[chosen] if isinstance(value, Tensor) else value for value in self))  # type: ignore[arg-type]
+
+    def as_column(self, setting: SamplerSetting, rows: int, device: torch.device) -> Tensor:
+        """One setting as [rows, 1], after `move_to(device)`. It may be a view of the caller's tensor."""
+        value = getattr(self, setting.name)
+        if isinstance(value, Tensor):
+            return value[:, None]
+        return torch.full((rows, 1), min(value, setting.most), dtype=setting.dtype, device=device)

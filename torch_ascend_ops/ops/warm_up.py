@@ -169,3 +169,5 @@ when_traced("_tickets_from_shard", functools.partial(_trace, Kind.PROBS, "sample
 when_traced("_tokens_from_tickets", lambda tickets, *mesh: _prove_for("sample_from_probs", tickets, [TICKETS_JOB]))
 when_traced("_logits_tokens", functools.partial(_trace, Kind.LOGITS, "sample_from_logits"))
 when_traced("_kept_tokens", lambda logits, op, *arguments: _trace(Kind.KEPT, op, logits))
+when_traced("_filtered_values", functools.partial(_trace, Kind.KEPT, "filter_logits"))
+when_traced("_logprob_values", functools.partial(_trace, Kind.KEPT, "token_logprobs"))

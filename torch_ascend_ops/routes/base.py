@@ -1,18 +1,22 @@
 """What a route is."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from ..core.box import Shard
-from ..core.key import Key, RowKeys
+from ..core.key import Key
+from ..core.row_keys import RowKeys
+from ..core.transfers import upload
+from ..definition import logprobs
+from ..definition.cutoff import Cutoff
 from ..definition.distributions import NOISE, Draw
 from ..definition.sampler_settings import Settings
-from ..definition.sampling import Kept
-from ..definition.tickets import FAULTS_OF_LOGITS, FAULTS_OF_WEIGHTS, decide, decide_top, tokens_of
+from ..definition.tickets import decide, decide_top, refuse_bad_rows, tokens_of
 from .jobs import Job
-from .slabs import fill_by_copies, fill_from_digits
+from .slabs import fill_by_copies, fill_from_digits, standard_floats
 
 BoundFill = Callable[[Tensor, Tensor | None, Key], None]  # it takes the tensor to fill, the operand and the key
 
@@ -33,9 +37,6 @@ class Route:
     def serves(self, job: Job, device: torch.device) -> bool:
         """Whether it is meant for the job. Its proof then shows whether it works."""
         raise NotImplementedError
-
-    def choose_helpers(self, op: str, job: Job, device: torch.device) -> None:
-        """Before its proof, so that a warning about a route that it builds on names the user's call."""
 
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         """Fills `out` with the draw, or with the part of it that `shard` names.
@@ -93,7 +94,7 @@ class Route:
         raise NotImplementedError
 
     def fine_noise(self, key: Key, shard: Shard, device: torch.device) -> Tensor:
-        """The samplers' noise for the elements of `shard`: flat, or a row for each of the key's seeds."""
+        """The samplers' noise for the elements of `shard`: a row for each of the key's seeds."""
         raise NotImplementedError
 
     def probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
@@ -104,39 +105,69 @@ class Route:
         """A bad position or setting on the device gives INVALID_TICKET."""
         raise NotImplementedError
 
-    def kept_tokens(self, op: str, logits: Tensor, settings: Settings) -> Kept:
+    def find_cutoffs(self, op: str, logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff:
         """A bad setting on the device gives the mass INVALID_TICKET."""
         raise NotImplementedError
 
+    def mark_kept(self, op: str, logits: Tensor, cutoff: Cutoff) -> Tensor:
+        """Which tokens stay, as a contiguous bool tensor. The cutoff may be any route's."""
+        raise NotImplementedError
+
     def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:
+        """The `count` best of each row, best first."""
         raise NotImplementedError
 
     def replaced_tickets(self, probs: Tensor, draws: Tensor) -> Tensor:
+        """One for each of a row's draws."""
         raise NotImplementedError
 
     def order(self, values: Tensor) -> Tensor:
         """The stable argsort of int64 values along the last dim."""
         raise NotImplementedError
 
-    def replaced_tokens(self, op: str, probs: Tensor, draws: Tensor) -> Tensor:
-        """multinomial, with replacement."""
-        tickets = self.replaced_tickets(probs, draws)
-        if tickets.is_cpu:
-            decide(op, "probs", tickets[:, 0], FAULTS_OF_WEIGHTS)
-        return tokens_of(tickets)
+    # What the samplers' ops call. A route overrides one of these where it can fuse the steps.
+
+    def decide(self, op: str, name: str, tickets: Tensor, first_row: int = 0) -> Tensor:
+        """The token of each row of the argument `name`. It may overwrite `tickets`.
+
+        A bad row raises on a CPU, and gives -1 on a device.
+        """
+        return decide(op, name, tickets, first_row)
 
     def sample_probs(self, probs: Tensor, keys: RowKeys) -> Tensor:
-        return self.tokens_of_probs(keys.op, self.probs_tickets(probs, keys, 0, probs.shape[1]))
-
-    def tokens_of_probs(self, op: str, tickets: Tensor, first_row: int = 0) -> Tensor:
-        return decide(op, "probs", tickets, FAULTS_OF_WEIGHTS, first_row)
+        return self.decide(keys.op, "probs", self.probs_tickets(probs, keys, 0, probs.shape[1]))
 
     def sample_logits(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
-        return decide(keys.op, "logits", self.logits_tickets(logits, keys, settings), FAULTS_OF_LOGITS)
+        return self.decide(keys.op, "logits", self.logits_tickets(logits, keys, settings))
 
     def top_tokens(self, probs: Tensor, key: Key, count: int) -> Tensor:
         """multinomial, without replacement."""
         return decide_top(key.op, self.top_tickets(probs, key, count))
 
+    def replaced_tokens(self, op: str, probs: Tensor, draws: Tensor) -> Tensor:
+        """multinomial, with replacement."""
+        tickets = self.replaced_tickets(probs, draws)
+        if tickets.is_cpu:
+            refuse_bad_rows(op, "probs", tickets[:, 0])
+        return tokens_of(tickets)
 
-Chooser = Callable[[str, Job, torch.device], Route]  # route_for, for a route that builds on another
+    def filter_logits(self, op: str, logits: Tensor, settings: Settings) -> Tensor:
+        """A bad row is all NaN, on a CPU too."""
+        cutoff = self.find_cutoffs(op, logits, settings, needs_mass=False)
+        kept = self.mark_kept(op, logits, cutoff)
+        with standard_floats(logits.device, logits.numel()):
+            return logprobs.scale_kept(logits, kept, cutoff, settings.temperature)
+
+    def token_logprobs(
+        self, op: str, logits: Tensor, tokens: Tensor, settings: Settings, needs_cutoff: bool
+    ) -> tuple[Tensor, Cutoff | None]:
+        """NaN for a bad row, or for a token that does not exist. Derivatives need the cutoff too."""
+        cutoff = self.find_cutoffs(op, logits, settings, needs_mass=True)
+        tokens = upload(op, "tokens", tokens, logits.device)
+        columns = tokens.clamp(0, logits.shape[1] - 1)
+        token_logits = logits.gather(1, columns[:, None])
+        # Each token is judged as a row of its own, in which it comes first.
+        kept = self.mark_kept(op, token_logits, cutoff._replace(last_tie=cutoff.last_tie - columns[:, None]))
+        with standard_floats(logits.device, len(logits)):
+            values = logprobs.find_logprobs(token_logits, kept, cutoff, settings.temperature)
+        return torch.where(columns == tokens, values, math.nan), cutoff if needs_cutoff else None

@@ -20,9 +20,9 @@ from .ascend.uniform import CannUniform
 from .base import Route
 from .cpu import NativeCpu
 from .host import Host
-from .jobs import Job, Kind, Size, Variant
+from .jobs import NOISE_JOB, Job, Kind, Size, Variant
 from .machine import Machine, describe_machine
-from .plain import PlainTorch
+from .plain import RACES, PlainTorch
 from .proof import fault_of
 from .proof.health import still_works
 from .triton.route import Triton
@@ -127,18 +127,19 @@ def forget_choices() -> None:
         _revision += 1
 
 
-NATIVE_CPU = NativeCpu(route_for)
-PLAIN_TORCH = PlainTorch(route_for)
-HOST = Host(route_for)
+NATIVE_CPU = NativeCpu()
+PLAIN_TORCH = PlainTorch()
+HOST = Host([NATIVE_CPU, PLAIN_TORCH])
+_HOST_WITHOUT_KERNEL = Host([PLAIN_TORCH])
 _TRITON = Triton()
-_NPU_SAMPLER = NpuSampler(route_for)
+_NPU_SAMPLER = NpuSampler()
 # CANN's exponential kernels.
 _A2_FILL = A2Fill()
 _DEVICE_KEY_FILL = DeviceKeyFill()
 _HOST_KEY_FILL = HostKeyFill()
 # CANN's uniform kernels: for a seed on the host, and for one on the device.
-_A2_UNIFORMS = [CannUniform(route_for, is_a5=False, takes_device_keys=each) for each in (False, True)]
-_A5_UNIFORMS = [CannUniform(route_for, is_a5=True, takes_device_keys=each) for each in (False, True)]
+_A2_UNIFORMS = [CannUniform(is_a5=False, takes_device_keys=each) for each in (False, True)]
+_A5_UNIFORMS = [CannUniform(is_a5=True, takes_device_keys=each) for each in (False, True)]
 
 
 def _is_installed(route: Route) -> bool:
@@ -158,6 +159,11 @@ def _is_plain_uniform(route: Route, machine: Machine, job: Job) -> bool:
     return job.distribution == UNIFORM.name and _can_draw_uniforms(route, machine, job) and _is_installed(route)
 
 
+def _can_finish(machine: Machine, job: Job) -> bool:
+    """torch's ops work out the values of filter_logits and token_logprobs from a kernel's cutoff."""
+    return job.kind is not Kind.KEPT or machine.trusts_torch_ops
+
+
 # Best first. A row applies where its condition holds, and its route `serves` the job.
 _TABLE: list[tuple[list[Route], Callable[[Route, Machine, Job], bool]]] = [
     ([NATIVE_CPU], lambda route, machine, job: machine.has_cpu_kernel),
@@ -166,7 +172,7 @@ _TABLE: list[tuple[list[Route], Callable[[Route, Machine, Job], bool]]] = [
     ([_HOST_KEY_FILL, _DEVICE_KEY_FILL], lambda route, machine, job: machine.is_a5 and job.kind is Kind.FILL),
     ([_A2_FILL], lambda route, machine, job: machine.is_a2 and job.kind is Kind.FILL),
     ([*_A2_UNIFORMS], lambda route, machine, job: machine.is_a2 and _is_plain_uniform(route, machine, job)),
-    ([_TRITON], lambda route, machine, job: machine.has_triton),
+    ([_TRITON], lambda route, machine, job: machine.has_triton and _can_finish(machine, job)),
     # Without Triton. A kernel that this CANN lacks is tried all the same, so that the warning names it.
     ([_DEVICE_KEY_FILL, _HOST_KEY_FILL], lambda route, machine, job: machine.is_a5),
     ([_A2_FILL], lambda route, machine, job: machine.is_a2),
@@ -175,7 +181,8 @@ _TABLE: list[tuple[list[Route], Callable[[Route, Machine, Job], bool]]] = [
     ([*_A5_UNIFORMS], lambda route, machine, job: machine.is_a5 and _can_draw_uniforms(route, machine, job)),
     # On any device.
     ([PLAIN_TORCH], lambda route, machine, job: machine.trusts_torch_ops),
-    ([HOST], lambda route, machine, job: not machine.is_cpu),
+    ([HOST], lambda route, machine, job: not machine.is_cpu and is_native()),
+    ([_HOST_WITHOUT_KERNEL], lambda route, machine, job: not machine.is_cpu and not is_native()),
 ]
 
 
@@ -194,23 +201,42 @@ def _refuse_ruined(op: str, device: torch.device) -> None:
         raise AscendError(op, f"{device} has stopped working: {_ruined[device]}. {outcome}; {advice}")
 
 
+@functools.cache
+def _with_filler(route: PlainTorch, filler: Route) -> Route:
+    return route if filler is route else type(route)(filler)
+
+
+def _equip(op: str, route: Route, job: Job, device: torch.device) -> Route:
+    """Hands a sampler in torch ops the route that fills its noise, so that it never has to ask for one."""
+    if not isinstance(route, PlainTorch) or route is NATIVE_CPU or job.kind not in RACES:
+        return route
+    return _with_filler(route, route_for(op, NOISE_JOB, device))
+
+
+def _relies_on(chosen: Route, job: Job, failed: Route, failed_jobs: list[Job]) -> bool:
+    """Whether the choice of a route for `job` must go, now that `failed` has lost `failed_jobs`."""
+    if isinstance(chosen, PlainTorch) and chosen.filler is failed and NOISE_JOB in failed_jobs:
+        return True
+    return chosen.name == failed.name and not set(job.variants()).isdisjoint(failed_jobs)
+
+
 def _prove(op: str, route: Route, job: Job, device: torch.device) -> None:
     """Runs the proof of one variant, and records its outcome."""
     advice = "Warm up: make the same call once before capturing, or call ao.warm_up()"
     refuse_capture(op, device, f"its first use checks the device against the CPU. {advice}")
-    route.choose_helpers(op, job, device)
+    equipped = _equip(op, route, job, device)  # here, so that a warning about the filler names the user's call
     fault = None
     hardest = Job(job.kind, UNIFORM.name, Variant(torch.float32, Size.SMALL))  # it runs the kernel up to its bound
     if route.most_words and job != hardest:
         fault = proved_fault(op, route, hardest, device)
     cpu = NATIVE_CPU if NATIVE_CPU.serves(job, CPU) else PLAIN_TORCH
-    fault = fault or fault_of(route, cpu, job, device)
+    fault = fault or fault_of(equipped, cpu, job, device)
     if fault is None:
         _faults[route, job, device] = None
     elif still_works(device):
         siblings = job.siblings()
         _faults.update({(route, sibling, device): fault for sibling in siblings})
-        _withdraw(device, lambda other, chosen: chosen is route and not set(other.variants()).isdisjoint(siblings))
+        _withdraw(device, lambda other, chosen: _relies_on(chosen, other, route, siblings))
     else:
         _ruined.setdefault(device, f"it dropped a copy after {route.name} failed at {job} ({fault})")
         _withdraw(device, lambda other, chosen: True)
@@ -220,7 +246,7 @@ def _prove(op: str, route: Route, job: Job, device: torch.device) -> None:
 def proved_fault(op: str, route: Route, job: Job, device: torch.device) -> str | None:
     """Why `route` cannot do `job` on `device`, or None if it gave the CPU's answers. Raises if the device died."""
     _refuse_ruined(op, device)
-    if device == CPU or route is HOST:
+    if device == CPU or isinstance(route, Host):
         return None
     for variant in job.proofs():
         if (route, variant, device) not in _faults:
@@ -239,10 +265,10 @@ def _choose(op: str, job: Job, device: torch.device) -> Route:
         if fault is None:
             break
         reasons[route.name] = f"{route.name} cannot be used: {fault}"
-    if route is HOST and machine.why_no_torch_ops:
+    if isinstance(route, Host) and machine.why_no_torch_ops:
         reasons[machine.why_no_torch_ops] = machine.why_no_torch_ops
     if not reasons.keys() <= _warned:
         _warned.update(reasons)
         outcome = f"On {device}, {job} runs through {route.name} instead: {route.cost}"
         warnings.warn(f"{op}: {'. '.join(reasons.values())}. {outcome}.", RouteWarning, stacklevel=1)
-    return route
+    return _equip(op, route, job, device)

@@ -1,33 +1,31 @@
-"""The native CPU kernel."""
+"""The native CPU kernel. It is handed addresses: the ops have checked the dtypes, shapes and storage behind them."""
 
 import functools
-from collections.abc import Collection
 
 import torch
 from torch import Tensor
 
 from .. import _cpu
 from ..core import _torch
-from ..core.arguments import shown
 from ..core.box import Shard
-from ..core.key import Key, RowKeys
-from ..core.memory import check_storage
-from ..definition import fine_noise
+from ..core.key import Key
+from ..core.row_keys import RowKeys
+from ..definition.cutoff import Cutoff
 from ..definition.distributions import BERNOULLI_OF_TENSOR, EXPONENTIAL, FLOAT64_FORMS, NOISE, Draw
 from ..definition.sampler_settings import SETTINGS, Settings
-from ..definition.sampling import Kept
-from ..definition.stream import DTYPES, WordOrder, pieces
-from ..errors import InvalidArgumentError
-from .base import BoundFill, Route
+from ..definition.stream import DTYPES, Piece, WordOrder, pieces
+from ..definition.tickets import decide_top, refuse_bad_rows
+from .base import BoundFill
 from .jobs import Job
 from .plain import PlainTorch
-from .slabs import SLAB, standard_floats
+from .slabs import SLAB
 
 DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 DTYPE_CODES |= {torch.bool: 3, torch.uint8: 3, torch.int8: 3, torch.int16: 4, torch.int32: 5, torch.int64: 6}
 DTYPE_CODES[torch.float64] = 7
 
 _cpu.set_parallel_for(_torch.c_function("torch_parallel_for"))
+_cpu.set_mkl(_torch.c_function("MKL_Set_Num_Threads_Local"))
 _cpu.set_openmp(
     _torch.c_function("GOMP_parallel"),
     _torch.c_function("omp_get_thread_num"),
@@ -37,24 +35,22 @@ _cpu.set_openmp(
 )
 
 
-def _address(op: str, tensor: Tensor, dtypes: Collection[torch.dtype], numel: int) -> int:
-    """The one way from a tensor to a raw pointer. The ops' own checks come first, with better messages."""
-    if not tensor.is_cpu or tensor.dtype not in dtypes or tensor.numel() != numel or tensor.is_neg():
-        raise InvalidArgumentError(op, f"the kernel takes {numel} elements of {list(dtypes)}, got {shown(tensor)}")
-    check_storage(op, "a tensor", tensor)
-    return tensor.data_ptr()
+_BOUNDS = _cpu.SettingBounds([(not each.dtype.is_floating_point, each.least_allowed, each.most) for each in SETTINGS])
+_NOT_WANTED = 0  # as the address of a result
+_NO_CUTOFF = [_NOT_WANTED] * len(Cutoff._fields)
 
 
-def _matrix(op: str, rows: Tensor) -> tuple[int, int, torch.Size, tuple[int, ...]]:
-    return _address(op, rows, DTYPES, rows.numel()), DTYPE_CODES[rows.dtype], rows.shape, rows.stride()
+def describe_matrix(rows: Tensor) -> tuple[int, int, torch.Size, tuple[int, ...]]:
+    return rows.data_ptr(), DTYPE_CODES[rows.dtype], rows.shape, rows.stride()
 
 
-def _settings(op: str, logits: Tensor, settings: Settings) -> tuple[list[Tensor | None], list[int]]:
-    """The tensors, for the caller to hold, and their addresses."""
-    with standard_floats(logits.device, len(logits)):
-        held = [each if each is None else each.contiguous() for each in settings.as_tensors(len(logits), logits.device)]
-    pairs = zip(held, SETTINGS)
-    return held, [0 if each is None else _address(op, each, [setting.dtype], len(logits)) for each, setting in pairs]
+def _describe_settings(settings: Settings) -> list[float | tuple[int, int]]:
+    return [(value.data_ptr(), value.stride(0)) if isinstance(value, Tensor) else value for value in settings]
+
+
+@functools.lru_cache(256)
+def _list_pieces(total: int, begin: int, end: int) -> list[Piece]:
+    return list(pieces(total, torch.float32, begin, end))
 
 
 @functools.lru_cache(256)
@@ -82,6 +78,21 @@ def _bind_kernel(
     return fill
 
 
+def _search_rows(
+    logits: Tensor,
+    settings: Settings,
+    needs_mass: bool,
+    cutoff: Cutoff | None = None,
+    filtered: int = _NOT_WANTED,
+    for_tokens: tuple[int, int, int] = (_NOT_WANTED,) * 3,
+) -> None:
+    """Finds each row's cutoff, and writes what is wanted of it while the row is in the cache. See `CutoffJob`."""
+    fields = _NO_CUTOFF if cutoff is None else [each.data_ptr() for each in cutoff.as_tensors()]
+    _cpu.current_kernels().find_cutoffs(
+        describe_matrix(logits), _BOUNDS, _describe_settings(settings), needs_mass, fields, filtered, *for_tokens
+    )
+
+
 class NativeCpu(PlainTorch):
     name = "the C++ kernel"
     syncs, capturable = "never", "yes"
@@ -89,9 +100,6 @@ class NativeCpu(PlainTorch):
 
     def serves(self, job: Job, device: torch.device) -> bool:
         return job.distribution != FLOAT64_FORMS[EXPONENTIAL.name].name  # the others can be made from uniform values
-
-    def filler(self, op: str, device: torch.device) -> Route:
-        return self
 
     def has_kernel_for(self, draw: Draw) -> bool:
         if draw.distribution.name not in _cpu.DISTRIBUTIONS:
@@ -118,65 +126,100 @@ class NativeCpu(PlainTorch):
         fill(out, draw.operand, key)
 
     def fold_in(self, seeds: Tensor, ids: Tensor) -> Tensor:
-        tensors = seeds.contiguous(), ids.contiguous(), seeds.new_empty(seeds.shape)
-        seeds_at, ids_at, out_at = (_address("fold_in", each, [torch.int64], seeds.numel()) for each in tensors)
-        _cpu.fold_in(seeds_at, ids_at, seeds.numel(), out_at)
-        return tensors[-1]
+        seeds, ids = seeds.contiguous(), ids.contiguous()
+        folded = torch.empty_like(seeds)
+        _cpu.fold_in(seeds.data_ptr(), ids.data_ptr(), seeds.numel(), folded.data_ptr())
+        return folded
 
     def fine_noise(self, key: Key, shard: Shard, device: torch.device) -> Tensor:
-        """One value in 4,096 is coarse, and a CPU can look for those."""
-        key, (after, extra) = key.move_to_host(device), fine_noise.after(shard.total)
-        count = 1 if key.seed_tensor is None else len(key.seed_tensor)
-        noise, following = (torch.empty(count, n, dtype=torch.float32, device=device) for n in (shard.box.numel, 2))
-        self.fill(noise, NOISE, key, shard)
-        self.fill(following, NOISE, key.advance(extra), after)
-        rows, columns = (noise < fine_noise.COARSE_BELOW).nonzero(as_tuple=True)
-        if len(rows):
-            with standard_floats(device, len(rows)):
-                steps = fine_noise.steps_of(shard.box.global_index(columns) // fine_noise.GROUP)
-                places = fine_noise.places(following[rows], steps[:, None])[:, 0]
-                noise[rows, columns] = fine_noise.spread(noise[rows, columns], places)
-        return noise.squeeze(0)
+        seeds = [key.seed] if key.seed_tensor is None else key.seed_tensor.tolist()
+        noise = torch.empty((len(seeds), shard.box.numel), dtype=torch.float32, device=device)
+        self.fill_contiguous(noise, NOISE, key, shard)
+        _cpu.current_kernels().refine_noise(noise.data_ptr(), seeds, key.offset, shard.box, shard.total)
+        return noise
 
     def probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
-        held = keys.seeds.contiguous(), keys.positions.contiguous()
-        seeds, positions = (_address(keys.op, each, [torch.int64], len(probs)) for each in held)
+        seeds, positions = keys.seeds.contiguous(), keys.positions.contiguous()
+        streams = seeds.data_ptr(), positions.data_ptr(), keys.increment
+        our_pieces = _list_pieces(vocabulary, first_token, first_token + probs.shape[1])
         best = None
-        for piece in pieces(vocabulary, torch.float32, first_token, first_token + probs.shape[1]):
+        for piece in our_pieces:
             first = max(piece.begin, first_token)
-            columns = _matrix(keys.op, probs[:, first - first_token : piece.end - first_token])
-            tickets = torch.empty_like(held[0])
+            columns = probs if len(our_pieces) == 1 else probs[:, first - first_token : piece.end - first_token]
+            tickets = torch.empty_like(seeds)
             place = piece.offset, first - piece.begin, first, vocabulary
-            _cpu.current_kernels().sample_probs(columns, seeds, positions, keys.increment, *place, tickets.data_ptr())
+            _cpu.current_kernels().race_weights(describe_matrix(columns), streams, *place, tickets.data_ptr())
             best = tickets if best is None else torch.maximum(best, tickets)
         assert best is not None
         return best
 
-    def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:
-        key, rows = key.move_to_host(probs.device), torch.atleast_2d(probs)
-        seeds = (
-            rows.new_full([1], key.seed, dtype=torch.int64) if key.seed_tensor is None else key.seed_tensor.contiguous()
-        )
-        address = _address(key.op, seeds, [torch.int64], len(rows) if key.is_per_row else 1)
-        total = rows.shape[key.is_per_row :].numel()
-        noise = address, key.is_per_row, key.offset, list(pieces(total, torch.float32, 0, total))
-        tickets = probs.new_empty((*probs.shape[:-1], count), dtype=torch.int64)
-        _cpu.current_kernels().top_tickets(_matrix(key.op, rows), *noise, count, tickets.data_ptr())
-        return tickets
-
     def logits_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
-        held = keys.seeds.contiguous(), keys.positions.contiguous()
-        seeds, positions = (_address(keys.op, each, [torch.int64], len(logits)) for each in held)
-        _held, addresses = _settings(keys.op, logits, settings)
-        tickets = torch.empty_like(held[0])
-        _cpu.current_kernels().sample_logits(
-            _matrix(keys.op, logits), seeds, positions, keys.increment, addresses, tickets.data_ptr()
+        seeds, positions = keys.seeds.contiguous(), keys.positions.contiguous()
+        streams = seeds.data_ptr(), positions.data_ptr(), keys.increment
+        tickets = torch.empty_like(seeds)
+        _cpu.current_kernels().race_kept(
+            describe_matrix(logits), streams, _BOUNDS, _describe_settings(settings), tickets.data_ptr()
         )
         return tickets
 
-    def kept_tokens(self, op: str, logits: Tensor, settings: Settings) -> Kept:
-        _held, addresses = _settings(op, logits, settings)
-        per_row = (logits.new_empty(len(logits), dtype=dtype) for dtype in (torch.int64, torch.float32))
-        kept = Kept(logits.new_empty(logits.shape, dtype=torch.bool), *per_row)
-        _cpu.current_kernels().kept_tokens(_matrix(op, logits), addresses, *(each.data_ptr() for each in kept))
-        return kept
+    def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:
+        rows = probs if probs.dim() == 2 else probs[None]
+        seeds = [key.seed] if key.seed_tensor is None else key.seed_tensor.tolist()
+        total = rows.numel() // len(seeds)  # the elements of one fill
+        tickets = probs.new_empty((*probs.shape[:-1], count), dtype=torch.int64)
+        _cpu.current_kernels().top_tickets(
+            describe_matrix(rows), seeds, key.offset, _list_pieces(total, 0, total), count, tickets.data_ptr()
+        )
+        return tickets
+
+    def replaced_tickets(self, probs: Tensor, draws: Tensor) -> Tensor:
+        draws = draws.contiguous()
+        tickets = torch.empty_like(draws)
+        _cpu.current_kernels().replaced_tickets(
+            describe_matrix(probs), draws.data_ptr(), draws.shape[1], tickets.data_ptr()
+        )
+        return tickets
+
+    def decide(self, op: str, name: str, tickets: Tensor, first_row: int = 0) -> Tensor:
+        tickets = tickets.contiguous()
+        if not _cpu.try_decide(tickets.data_ptr(), tickets.numel()):
+            refuse_bad_rows(op, name, tickets, first_row)
+        return tickets
+
+    def top_tokens(self, probs: Tensor, key: Key, count: int) -> Tensor:
+        tickets = self.top_tickets(probs, key, count)
+        return tickets if _cpu.try_decide(tickets.data_ptr(), tickets.numel()) else decide_top(key.op, tickets)
+
+    def replaced_tokens(self, op: str, probs: Tensor, draws: Tensor) -> Tensor:
+        tickets = self.replaced_tickets(probs, draws)
+        if not _cpu.try_decide(tickets.data_ptr(), tickets.numel()):
+            refuse_bad_rows(op, "probs", tickets[:, 0])
+        return tickets
+
+    def find_cutoffs(self, op: str, logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff:
+        cutoff = Cutoff.empty(logits)
+        _search_rows(logits, settings, needs_mass, cutoff=cutoff)
+        return cutoff
+
+    def mark_kept(self, op: str, logits: Tensor, cutoff: Cutoff) -> Tensor:
+        fields = [each.contiguous() for each in cutoff.as_tensors()]
+        mask = logits.new_empty(logits.shape, dtype=torch.bool)
+        _cpu.current_kernels().mark_kept(describe_matrix(logits), [each.data_ptr() for each in fields], mask.data_ptr())
+        return mask
+
+    def filter_logits(self, op: str, logits: Tensor, settings: Settings) -> Tensor:
+        filtered = logits.new_empty(logits.shape, dtype=torch.float32)
+        _search_rows(logits, settings, needs_mass=False, filtered=filtered.data_ptr())
+        return filtered
+
+    def token_logprobs(
+        self, op: str, logits: Tensor, tokens: Tensor, settings: Settings, needs_cutoff: bool
+    ) -> tuple[Tensor, Cutoff | None]:
+        cutoff = Cutoff.empty(logits) if needs_cutoff else None
+        tokens = tokens.contiguous()
+        exponents = torch.empty_like(tokens, dtype=torch.float32)
+        totals = torch.empty_like(exponents)
+        for_tokens = tokens.data_ptr(), exponents.data_ptr(), totals.data_ptr()
+        _search_rows(logits, settings, needs_mass=True, cutoff=cutoff, for_tokens=for_tokens)
+        with _cpu.StandardFloats(len(tokens)):
+            return exponents.sub_(totals.log_()), cutoff  # released values have torch's own logarithm

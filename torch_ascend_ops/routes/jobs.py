@@ -10,7 +10,6 @@ from torch import Tensor
 from ..core.box import Shard
 from ..core.key import Key
 from ..definition.distributions import DISTRIBUTIONS, EXPONENTIAL, Draw
-from ..definition.sampler_settings import Settings
 from ..definition.stream import DTYPES, ROUND
 
 
@@ -90,7 +89,7 @@ class Job(NamedTuple):
         return cls(kind, draw.distribution.name, Variant(out.dtype, size, shard is not None))
 
     @classmethod
-    def of(cls, kind: Kind, operand: Tensor, settings: Settings | None = None) -> "Job":
+    def of(cls, kind: Kind, operand: Tensor) -> "Job":
         """Any job but a fill. `operand` is its largest tensor."""
         dtype, count = measure(kind, operand)
         return cls(kind, "", Variant(dtype, Size.of(count)))

@@ -1,21 +1,23 @@
 """The definition, run as torch ops on the tensors' own device."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from ..core.box import Box, Shard
-from ..core.key import Key, RowKeys
+from ..core.key import Key
+from ..core.row_keys import RowKeys
 from ..core.transfers import CPU, upload
+from ..definition import cutoff as cutoffs
 from ..definition import fill, fine_noise, line, philox, replacement, sampling
+from ..definition.cutoff import Cutoff
 from ..definition.distributions import DISTRIBUTIONS, EXPONENTIAL, Draw
 from ..definition.sampler_settings import Settings
-from ..definition.sampling import Kept
 from ..definition.stream import LINE, piece_limit
-from ..definition.tickets import INVALID_TICKET
-from .base import Chooser, Route
+from ..definition.tickets import is_good_row, mark_bad_rows
+from .base import Route
 from .jobs import Job, Kind
 from .slabs import standard_floats
 
@@ -23,34 +25,29 @@ _WITHOUT_FLOAT64 = ("npu", "mps", "xpu")  # on some or all of their models
 _CPU_BATCH = 2**17  # elements
 RACES = (Kind.PROBS, Kind.LOGITS, Kind.TOP_TOKENS, Kind.FINE_NOISE)  # the jobs that need exponential noise
 
+Result = TypeVar("Result")
 
-def _in_batches(matrix: Tensor, compute: Callable[[slice], Any]) -> Any:
+
+def _compute_batches(matrix: Tensor, compute: Callable[[slice], Result]) -> list[Result]:
     """An accelerator takes all rows at once. A CPU takes a few at a time, which needs little memory."""
     if not matrix.is_cpu:
-        return compute(slice(None))
+        return [compute(slice(None))]
     step = max(1, _CPU_BATCH // matrix.shape[1])
     with standard_floats(matrix.device, matrix.numel()):
-        results = [compute(slice(first, first + step)) for first in range(0, len(matrix), step)]
-    return torch.cat(results) if isinstance(results[0], Tensor) else Kept(*map(torch.cat, zip(*results)))
+        return [compute(slice(first, first + step)) for first in range(0, len(matrix), step)]
 
 
-def _settings_of_rows(op: str, logits: Tensor, settings: Settings) -> Callable[[slice], list[Any]]:
-    with standard_floats(logits.device, len(logits)):
-        uploaded = settings.mapped(lambda setting, values: upload(op, setting.name, values, logits.device))
-        per_row = uploaded.as_tensors(len(logits), logits.device)
-    return lambda rows: [values if values is None else values[rows] for values in per_row]
+def _join(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
 
-def void_bad_rows(tickets: Tensor, keys: RowKeys, settings: Settings = Settings()) -> Tensor:  # noqa: B008
-    """By the positions and settings that the host has not seen."""
-    for good in (None if keys.positions.is_cpu else keys.good_rows(), settings.good_rows()):
-        if good is not None:
-            tickets = torch.where(good, tickets, INVALID_TICKET)
-    return tickets
+def find_good_positions(keys: RowKeys) -> list[Tensor]:
+    """For `mark_bad_rows`: the verdict on the positions, unless the host has checked them."""
+    return [] if keys.positions.is_cpu else [keys.find_good_rows()]
 
 
 class PlainTorch(Route):
-    """Its samplers take their noise from whichever route fills on the device."""
+    """Its samplers take their noise from the route that fills on the device, which `choice` hands it."""
 
     name = "torch ops"
     syncs = "only for exponential noise, if its fill does"
@@ -58,8 +55,8 @@ class PlainTorch(Route):
     cost = "it takes many launches, and several times its input in scratch"
     takes_device_keys = True
 
-    def __init__(self, route_for: Chooser) -> None:
-        self._route_for = route_for
+    def __init__(self, filler: Route | None = None) -> None:
+        self.filler = filler or self
 
     def serves(self, job: Job, device: torch.device) -> bool:
         if job.distribution and job.distribution not in DISTRIBUTIONS:  # a float64 form, which no device has proved
@@ -82,66 +79,62 @@ class PlainTorch(Route):
     def fold_in(self, seeds: Tensor, ids: Tensor) -> Tensor:
         return philox.fold_tensors(seeds, ids)
 
-    def filler(self, op: str, device: torch.device) -> Route:
-        return self._route_for(op, Job(Kind.FILL_WITH_DEVICE_KEY, EXPONENTIAL.name), device)
-
-    def choose_helpers(self, op: str, job: Job, device: torch.device) -> None:
-        if job.kind in RACES:
-            self.filler(op, device)
-
-    def coarse_noise(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> tuple[Tensor, Tensor]:
+    def _draw_coarse_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> tuple[Tensor, Tensor]:
         """For each key, the elements of `shard` and the two values that follow the whole fill."""
-        filler, total = self.filler(keys[0].op, device), shard.total
-        if not filler.takes_device_keys:
-            keys = [key.move_to_host(device) for key in keys]
+        total = shard.total
         if shard.box.numel == total and total + 2 <= piece_limit(torch.float32):
-            both = filler.noise_rows(keys, Shard.whole(total + 2), device)
+            both = self.filler.noise_rows(keys, Shard.whole(total + 2), device)
             return both[:, :total], both[:, total:]
-        following, extra = fine_noise.after(total)
-        return (
-            filler.noise_rows(keys, shard, device),
-            filler.noise_rows([key.advance(extra) for key in keys], following, device),
-        )
+        following, extra_offset = fine_noise.after(total)
+        later_keys = [key.advance(extra_offset) for key in keys]
+        return self.filler.noise_rows(keys, shard, device), self.filler.noise_rows(later_keys, following, device)
 
-    def fine_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
-        noise, following = self.coarse_noise(keys, shard, device)
+    def draw_fine_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
+        """The samplers' noise, a row for each key. The keys come from `split_keys`."""
+        noise, following = self._draw_coarse_rows(keys, shard, device)
         return fine_noise.spread(noise, fine_noise.places(following, fine_noise.steps_for(shard.box, device)))
 
-    def key_of_each_row(self, keys: RowKeys, device: torch.device) -> list[Key]:
-        return (
-            keys.move_to_device(device) if self.filler(keys.op, device).takes_device_keys else keys.move_to_host(device)
-        ).each()
-
-    def keys_of(self, key: Key, device: torch.device) -> list[Key]:
-        return (key if self.filler(key.op, device).takes_device_keys else key.move_to_host(device)).each()
+    def split_keys(self, keys: Key | RowKeys, device: torch.device) -> list[Key]:
+        """A key for each row, kept where the filler wants it."""
+        if not self.filler.takes_device_keys:
+            return keys.move_to_host(device).each()
+        return (keys.move_to_device(device) if isinstance(keys, RowKeys) else keys).each()
 
     def fine_noise(self, key: Key, shard: Shard, device: torch.device) -> Tensor:
-        keys = self.keys_of(key, device)
+        keys = self.split_keys(key, device)
         with standard_floats(device, len(keys) * shard.box.numel):
-            return self.fine_rows(keys, shard, device).squeeze(0)
+            return self.draw_fine_rows(keys, shard, device)
+
+    def _race(self, matrix: Tensor, weights_of: Callable[[slice], Tensor], keys: RowKeys, shard: Shard) -> Tensor:
+        """The tickets of the rows of `matrix`, whose weights are made a batch at a time."""
+        row_keys = self.split_keys(keys, matrix.device)
+
+        def race_batch(rows: slice) -> Tensor:
+            noise = self.draw_fine_rows(row_keys[rows], shard, matrix.device)
+            return sampling.race(weights_of(rows), noise, shard.box.first)
+
+        return mark_bad_rows(_join(_compute_batches(matrix, race_batch)), find_good_positions(keys))
 
     def probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
-        shard, each = Shard(Box.run(first_token, probs.shape[1]), vocabulary), self.key_of_each_row(keys, probs.device)
-
-        def tickets(rows: slice) -> Tensor:
-            return sampling.race(probs[rows], self.fine_rows(each[rows], shard, probs.device), first_token)
-
-        return void_bad_rows(_in_batches(probs, tickets), keys)
+        shard = Shard(Box.run(first_token, probs.shape[1]), vocabulary)
+        return self._race(probs, lambda rows: probs[rows], keys, shard)
 
     def logits_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
-        device, each = logits.device, self.key_of_each_row(keys, logits.device)
-        settings_of = _settings_of_rows(keys.op, logits, settings)
+        cutoff = self.find_cutoffs(keys.op, logits, settings, needs_mass=False)
+        shard = Shard.whole(logits.shape[1])
+        tickets = self._race(logits, lambda rows: cutoffs.weigh_kept(logits[rows], cutoff.rows(rows)), keys, shard)
+        marks = cutoff.mass[:, 0]
+        return torch.where(is_good_row(marks), tickets, marks)
 
-        def tickets(rows: slice) -> Tensor:
-            noise = self.fine_rows(each[rows], Shard.whole(logits.shape[1]), device)
-            return sampling.logits_tickets(logits[rows], noise, *settings_of(rows))
+    def find_cutoffs(self, op: str, logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff:
+        settings = settings.move_to(op, logits.device)
+        batches = _compute_batches(
+            logits, lambda rows: cutoffs.find_cutoffs(logits[rows], settings.rows(rows), needs_mass)
+        )
+        return Cutoff(*(None if parts[0] is None else _join(parts) for parts in zip(*batches)))  # type: ignore[arg-type]
 
-        return void_bad_rows(_in_batches(logits, tickets), keys, settings)
-
-    def kept_tokens(self, op: str, logits: Tensor, settings: Settings) -> Kept:
-        settings_of, good = _settings_of_rows(op, logits, settings), settings.good_rows()
-        kept = _in_batches(logits, lambda rows: sampling.kept_tokens(logits[rows], *settings_of(rows)))
-        return kept if good is None else kept._replace(mass=torch.where(good, kept.mass, INVALID_TICKET))
+    def mark_kept(self, op: str, logits: Tensor, cutoff: Cutoff) -> Tensor:
+        return _join(_compute_batches(logits, lambda rows: cutoffs.mark_kept(logits[rows], cutoff.rows(rows))))
 
     def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:
         shard = Shard.whole(probs.shape[key.is_per_row :].numel())
@@ -150,7 +143,7 @@ class PlainTorch(Route):
             return sampling.top_tickets(probs, noise, count)
 
     def replaced_tickets(self, probs: Tensor, draws: Tensor) -> Tensor:
-        return _in_batches(probs, lambda rows: replacement.replaced_tickets(probs[rows], draws[rows]))
+        return _join(_compute_batches(probs, lambda rows: replacement.replaced_tickets(probs[rows], draws[rows])))
 
     def order(self, values: Tensor) -> Tensor:
         return values.argsort(dim=-1, stable=True)

@@ -54,7 +54,6 @@ MEANS: dict[str, Any] = {
     "increment_versions": _torch.increment_versions,
     "dtype_type": torch.dtype,
     "device_type": torch.device,
-    "new_tokens": functools.partial(torch.empty, dtype=torch.int64, device=CPU),
 } | {f"aoti_torch_get_{name}": _torch.c_function(f"aoti_torch_get_{name}") for name in _GETTERS}
 
 _cpu.enable_shortcuts(MEANS if all(MEANS.values()) else None)
@@ -63,4 +62,4 @@ _cpu.enable_shortcuts(MEANS if all(MEANS.values()) else None)
 try_exponential = _cpu.try_exponential
 in_front_of_exponential_op = _cpu.in_front_of_exponential_op
 signature_of = _cpu.signature_of
-try_fold_in, try_sample_probs, try_sample_logits = _cpu.try_fold_in, _cpu.try_sample_probs, _cpu.try_sample_logits
+try_fold_in = _cpu.try_fold_in

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from ...core.arguments import shown
-from ...definition.sampler_settings import SETTINGS
+from ...definition.sampler_settings import BASIC_SETTINGS
 from ...errors import InvalidArgumentError
 from ...ops.sampling.arguments import Ints, as_seeds
 from .last_processor import OP, LastProcessor
 
 # What transformers applies after the processors that it is given. Here it must come before the draw.
 _TAKEN_OVER = (
-    *(setting.name for setting in SETTINGS),
+    *(setting.name for setting in BASIC_SETTINGS),
     "top_h",
     "typical_p",
     "epsilon_cutoff",

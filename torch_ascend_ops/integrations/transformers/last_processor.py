@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...core.arguments import as_float, as_int
-from ...definition.sampler_settings import SETTINGS
+from ...definition.sampler_settings import BASIC_SETTINGS
 from ...errors import InvalidArgumentError
 from ...ops.sampling.logprobs import filter_logits
 from .seeded_sampler import sample_or_raise
@@ -26,7 +26,7 @@ _LEAST_TOP_P = 2.0**-64
 def _read_settings(config: Any) -> dict[str, Any]:
     """The keywords of `sample_from_logits` that the config sets."""
     settings = {}
-    for setting in SETTINGS:
+    for setting in BASIC_SETTINGS:
         value = getattr(config, setting.name, None)
         if value is None:
             continue

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from ...core.arguments import as_int
-from ...definition.sampler_settings import SETTINGS
+from ...definition.sampler_settings import BASIC_SETTINGS
 from ...errors import InvalidArgumentError
-from ...ops.sampling.arguments import Floats, Ints, as_seeds, as_setting, checked_tokens
-from ...ops.sampling.sample import sample_from_logits
+from ...ops.sampling.arguments import Floats, Ints, as_seeds, as_setting
+from ...ops.sampling.sample import checked_tokens, sample_from_logits
 
 OP = "SeededSampler"
 
@@ -64,7 +64,7 @@ class SeededSampler:
         if self.prompt_length < 0:
             raise InvalidArgumentError(OP, f"prompt_length must not be negative, got {self.prompt_length}")
         # Converted here, so that a bad setting fails now and an iterator serves more than one step.
-        typed = zip(SETTINGS, (temperature, top_k, top_p, min_p))
+        typed = zip(BASIC_SETTINGS, (temperature, top_k, top_p, min_p))
         self.settings = {setting.name: as_setting(OP, setting, value, self.seeds) for setting, value in typed}
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:

@@ -1,51 +1,49 @@
-"""The samplers' arguments: from what users type to one value for each row, and their checks."""
+"""From what users type to what the samplers' ops take: one value for each row. torch.compile traces all of this."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, SupportsFloat, SupportsIndex
+from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
 import torch
 from torch import Tensor
 
-from ... import _cpu, checks
+from ... import _cpu
 from ...core.arguments import (
     as_bits,
     as_float,
     as_int,
     as_int64_tensor,
     as_traced,
+    check_tensor,
     floats_tensor,
     is_many,
     is_symbolic,
     shown,
 )
 from ...core.int64_tensor import int64_tensor
-from ...core.key import RowKeys
-from ...core.library import Kernel, batch_first, kernel
-from ...core.transfers import CPU, refuse_capture
-from ...definition.sampler_settings import SETTINGS, SamplerSetting, Settings
-from ...definition.stream import DTYPES, offset_increment
+from ...core.transfers import CPU
+from ...definition.sampler_settings import SETTINGS, TEMPERATURE, SamplerSetting
 from ...errors import InvalidArgumentError
-from ..contract import check_memory, check_operand, has_derivative
+from ..contract import has_derivative
 
 Ints = SupportsIndex | Iterable[SupportsIndex | None] | Tensor
 Floats = SupportsFloat | Iterable[SupportsFloat | None] | Tensor
 
+KEYS_SCHEMA = "Tensor seeds, Tensor positions"
 # In the order of SETTINGS. A number counts only where its tensor is None, and the settings beyond them are neutral.
 SETTINGS_SCHEMA = "float[] numbers, Tensor?[] tensors"
 
 
-def check_one_a_row(op: str, name: str, values: Tensor, dtype: torch.dtype, rows: Tensor) -> None:
-    if values.shape != rows.shape[:1]:
-        raise InvalidArgumentError(
-            op, f"{name} must have one value for each of the {rows.shape[0]} rows, got shape {list(values.shape)}"
-        )
-    if values.dtype != dtype or values.layout is not torch.strided:
-        raise InvalidArgumentError(op, f"in a graph, {name} must be a dense {dtype} tensor, got {shown(values)}")
-    if not values.is_cpu and values.device != rows.device:
-        raise InvalidArgumentError(op, f"{name} must be on the CPU or on {rows.device}, got {values.device}")
+class Rows(NamedTuple):
+    """A call whose leading dims have been flattened."""
+
+    matrix: Tensor  # [B, V]
+    integers: list[Tensor]  # each [B]: the seeds and the positions, or the tokens, or nothing
+    numbers: list[float]  # these two are SETTINGS_SCHEMA
+    tensors: list[Tensor | None]
 
 
 def _spread(values: Tensor, rows: Tensor) -> Tensor:
+    """A 0-d tensor stands for every row."""
     return values.expand(rows.shape[:1]) if values.dim() == 0 else values
 
 
@@ -57,7 +55,7 @@ def as_seeds(op: str, seeds: Any) -> Tensor:
     return int64_tensor([as_bits(op, "each of seeds", seed) for seed in (seeds if is_many(seeds) else [seeds])])
 
 
-def as_positions(op: str, positions: Any, rows: Tensor) -> Tensor:
+def _as_positions(op: str, positions: Any, rows: Tensor) -> Tensor:
     positions = as_traced(positions)
     if isinstance(positions, Tensor):
         return _spread(as_int64_tensor(op, "positions", positions), rows)
@@ -91,65 +89,61 @@ def as_setting(op: str, setting: SamplerSetting, value: Any, rows: Tensor) -> An
             raise InvalidArgumentError(op, f"{setting.name} must be real, got {shown(value)}")
         return _spread(value.detach().float(), rows)
     if is_many(value):
-        return _tensor_of(
-            [_as_number(op, setting, f"each of {setting.name}", each) for each in value], setting.dtype, CPU
-        )
+        numbers = [_as_number(op, setting, f"each of {setting.name}", each) for each in value]
+        return _tensor_of(numbers, setting.dtype, CPU)
     number = _as_number(op, setting, setting.name, value)
     setting.check_number(op, number)
     # A list of floats in a schema would compile anew for each value.
     return _spread(_tensor_of([number], setting.dtype, rows.device)[0], rows) if is_symbolic(number) else number
 
 
-def as_settings(op: str, rows: Tensor, *values: Any) -> tuple[list[float], list[Tensor | None]]:
-    """In the terms of SETTINGS_SCHEMA."""
-    converted = [as_setting(op, setting, value, rows) for setting, value in zip(SETTINGS, values)]
-    return (
-        [0.0 if isinstance(each, Tensor) else float(each) for each in converted],
-        [each if isinstance(each, Tensor) else None for each in converted],
-    )
+def _as_schema_settings(op: str, rows: Tensor, typed: Sequence[Any]) -> tuple[list[float], list[Tensor | None]]:
+    """For SETTINGS_SCHEMA. Neutral ones at the end are left out, so that an older release can run the graph."""
+    values = [as_setting(op, setting, value, rows) for setting, value in zip(SETTINGS, typed)]
+    while len(values) > 1 and not isinstance(values[-1], Tensor) and values[-1] == SETTINGS[len(values) - 1].neutral:
+        values.pop()
+    numbers = [0.0 if isinstance(value, Tensor) else float(value) for value in values]
+    return numbers, [value if isinstance(value, Tensor) else None for value in values]
 
 
-def check_settings(op: str, logits: Tensor, settings: Settings) -> None:
-    for setting, values in settings.tensors():
-        check_one_a_row(op, setting.name, values, setting.dtype, logits)
-
-
-def see_settings(op: str, settings: Settings) -> None:
-    """For a kernel, after `check_settings`."""
-    for setting, values in settings.tensors():
-        check_memory(op, setting.name, values)
-    settings.check(op)
-
-
-def flat_rows(op: str, name: str, tensor: Tensor) -> Tensor:
+def _flatten_matrix(op: str, name: str, tensor: Tensor) -> Tensor:
+    check_tensor(op, name, tensor)
     if tensor.dim() == 0:
         raise InvalidArgumentError(op, f"{name} must have the vocabulary as its last dim, got a 0-d tensor")
     return tensor[None] if tensor.dim() == 1 else tensor.flatten(0, -2)
 
 
-def _as_tensor(op: str, name: str, value: Any, convert: Callable[[Any], Tensor]) -> Tensor:
+def _stack_lists(op: str, name: str, value: Any, convert: Callable[[Any], Tensor]) -> Tensor:
+    """A tensor from nested lists. `convert` takes each innermost one."""
     if isinstance(value, Tensor):
         return value
     items = list(value)
     if not (items and all(is_many(item) for item in items)):
         return convert(items)
-    parts = [_as_tensor(op, name, item, convert) for item in items]
+    parts = [_stack_lists(op, name, item, convert) for item in items]
     if any(part.shape != parts[0].shape for part in parts):
         raise InvalidArgumentError(op, f"the lists in {name} must be equally long, got {[len(part) for part in parts]}")
     return torch.stack(parts)
 
 
-def _with_leading_dims(op: str, name: str, value: Any, matrix: Tensor, convert: Callable[[Any], Tensor]) -> Any:
-    """One number as it is, or a tensor that broadcasts to the leading dims of `matrix`.
+def leading_dims(matrix: Tensor) -> Sequence[int]:
+    """A single row counts as a batch of one."""
+    return matrix.shape[:-1] or (1,)
 
-    Missing dims are the last ones, so that [batch] means one value for each request.
-    """
+
+def pad_shape(values: Tensor, leading: Sequence[int]) -> list[int]:
+    """The dims that `values` lacks are the last ones, so that [batch] means one value for each request."""
+    return [*values.shape, *[1] * (len(leading) - values.dim())]
+
+
+def _align_dims(op: str, name: str, value: Any, matrix: Tensor, convert: Callable[[Any], Tensor]) -> Any:
+    """One number as it is, or a tensor that broadcasts to the leading dims of `matrix`."""
     value = as_traced(value)
     if not is_many(value):
         return value
-    leading = matrix.shape[:-1] or (1,)
-    values = _as_tensor(op, name, value, convert)
-    shape = [*values.shape, *[1] * (len(leading) - values.dim())]
+    leading = leading_dims(matrix)
+    values = _stack_lists(op, name, value, convert)
+    shape = pad_shape(values, leading)
     fits = len(shape) == len(leading) and all(size in (1, wanted) for size, wanted in zip(shape, leading))
     if name == "positions" and values.dim() < len(leading):
         allowed = "one number, or have every leading dim, as positions[None] does"
@@ -162,8 +156,8 @@ def _with_leading_dims(op: str, name: str, value: Any, matrix: Tensor, convert: 
     )
 
 
-def _one_for_each_row(value: Any, matrix: Tensor) -> Any:
-    return value.expand(matrix.shape[:-1] or (1,)).flatten() if is_many(value) else value
+def _flatten_aligned(value: Any, matrix: Tensor) -> Any:
+    return value.expand(leading_dims(matrix)).flatten() if is_many(value) else value
 
 
 def _check_rows_have_their_own_noise(op: str, matrix: Tensor, seeds: Tensor, positions: Any) -> None:
@@ -180,44 +174,32 @@ def _check_rows_have_their_own_noise(op: str, matrix: Tensor, seeds: Tensor, pos
             )
 
 
-def flat_keys(op: str, matrix: Tensor, seeds: Any, positions: Any, needs_noise: bool = True) -> tuple[Any, Any]:
+def _flatten_keys(op: str, matrix: Tensor, seeds: Any, positions: Any, needs_noise: bool) -> tuple[Any, Any]:
     seeds = seeds if is_many(as_traced(seeds)) else as_seeds(op, seeds)
-    seeds = _with_leading_dims(op, "seeds", seeds, matrix, lambda items: as_seeds(op, items))
-    positions = _with_leading_dims(op, "positions", positions, matrix, lambda items: as_positions(op, items, matrix))
+    seeds = _align_dims(op, "seeds", seeds, matrix, lambda items: as_seeds(op, items))
+    positions = _align_dims(op, "positions", positions, matrix, lambda items: _as_positions(op, items, matrix))
     if needs_noise:
         _check_rows_have_their_own_noise(op, matrix, seeds, positions)
-    return _one_for_each_row(seeds, matrix), _one_for_each_row(positions, matrix)
+    return _flatten_aligned(seeds, matrix), _flatten_aligned(positions, matrix)
 
 
-def refuse_gradients(op: str, *values: Any) -> None:
-    """For a function that is differentiable in its logits, but not in its settings."""
-    for setting, value in zip(SETTINGS, values):
-        if isinstance(value, Tensor) and has_derivative(value):
-            advice = "divide the logits by it instead" if setting.name == "temperature" else "detach it"
-            problem = f"{setting.name} must need no gradient, as it would get none; got {shown(value)} that needs one"
-            raise InvalidArgumentError(op, f"{problem}: {advice}")
+def _flatten_settings(op: str, matrix: Tensor, typed: Sequence[Any]) -> list[Any]:
+    def flatten(setting: SamplerSetting, value: Any) -> Any:
+        aligned = _align_dims(op, setting.name, value, matrix, lambda items: as_setting(op, setting, items, matrix))
+        return _flatten_aligned(aligned, matrix)
+
+    return [flatten(setting, value) for setting, value in zip(SETTINGS, typed)]
 
 
-def flat_settings(op: str, matrix: Tensor, *values: Any) -> list[Any]:
-    def flat(setting: SamplerSetting, value: Any) -> Any:
-        values = _with_leading_dims(
-            op, setting.name, value, matrix, lambda items: as_setting(op, setting, items, matrix)
-        )
-        return _one_for_each_row(values, matrix)
-
-    return [flat(setting, value) for setting, value in zip(SETTINGS, values)]
-
-
-def flat_tokens(op: str, matrix: Tensor, tokens: Any) -> Tensor:
+def _flatten_tokens(op: str, matrix: Tensor, tokens: Any) -> Tensor:
     def convert(items: Any) -> Tensor:
         return int64_tensor([as_int(op, "each of tokens", item) for item in items])
 
     tokens = as_traced(tokens)
-    values = (
-        _as_tensor(op, "tokens", tokens, convert)
-        if is_many(tokens) or isinstance(tokens, Tensor)
-        else convert([tokens])[0]
-    )
+    if is_many(tokens) or isinstance(tokens, Tensor):
+        values = _stack_lists(op, "tokens", tokens, convert)
+    else:
+        values = convert([tokens])[0]
     if values.shape != matrix.shape[:-1]:
         raise InvalidArgumentError(
             op, f"tokens must have shape {list(matrix.shape[:-1])}, one for each row, got shape {list(values.shape)}"
@@ -225,69 +207,31 @@ def flat_tokens(op: str, matrix: Tensor, tokens: Any) -> Tensor:
     return as_int64_tensor(op, "tokens", values).flatten()
 
 
-KEYS_SCHEMA = "Tensor seeds, Tensor positions"
+def _refuse_gradients(op: str, typed: Sequence[Any]) -> None:
+    for setting, value in zip(SETTINGS, typed):
+        if isinstance(value, Tensor) and has_derivative(value):
+            advice = "divide the logits by it instead" if setting.name == TEMPERATURE.name else "detach it"
+            problem = f"{setting.name} must need no gradient, as it would get none; got {shown(value)} that needs one"
+            raise InvalidArgumentError(op, f"{problem}: {advice}")
 
 
-def check_vocabulary(op: str, name: str, matrix: Tensor, limit: int) -> None:
-    check_operand(op, name, matrix, DTYPES)
-    if not 1 <= matrix.shape[-1] <= limit:
-        problem = "nothing to choose" if matrix.shape[-1] == 0 else "too many tokens"
-        raise InvalidArgumentError(op, f"{name} has {problem}: a row must have 1 to {limit}, got {matrix.shape[-1]}")
-
-
-def check_matrix(op: str, name: str, matrix: Tensor, limit: int) -> None:
+def as_sampled_rows(op: str, name: str, matrix: Tensor, keys: Sequence[Any], settings: Sequence[Any]) -> Rows:
+    """For a function that draws tokens. `keys` are its seeds and positions, and errors call `matrix` by `name`."""
+    flat = _flatten_matrix(op, name, matrix)
+    seeds, positions = keys
     if matrix.dim() != 2:
-        checks.check_rank(matrix, 2, 2, op=op, name=f"{name}, which is [batch, vocabulary],")
-    check_vocabulary(op, name, matrix, limit)
+        is_greedy = len(settings) > 0 and isinstance(settings[0], (int, float)) and settings[0] == 0
+        seeds, positions = _flatten_keys(op, matrix, seeds, positions, needs_noise=not is_greedy)
+        settings = _flatten_settings(op, matrix, settings)
+    integers = [as_seeds(op, seeds), _as_positions(op, positions, flat)]
+    return Rows(flat, integers, *_as_schema_settings(op, flat, settings))
 
 
-def check_rows(op: str, name: str, matrix: Tensor, limit: int, seeds: Tensor, positions: Tensor) -> None:
-    check_matrix(op, name, matrix, limit)
-    check_one_a_row(op, "seeds", seeds, torch.int64, matrix)
-    check_one_a_row(op, "positions", positions, torch.int64, matrix)
-
-
-def seen_keys(op: str, seeds: Tensor, positions: Tensor, vocabulary: int) -> RowKeys:
-    """For a kernel, after `check_rows`."""
-    check_memory(op, "seeds", seeds)
-    check_memory(op, "positions", positions)
-    keys = RowKeys(op, seeds, positions, offset_increment(vocabulary))
-    keys.check_positions()
-    return keys
-
-
-def one_a_row(matrix: Tensor, *arguments: Any) -> Tensor:
-    return matrix.new_empty(matrix.shape[:1], dtype=torch.int64)
-
-
-def batch_by_rows(sampler: Kernel) -> None:
-    """Under vmap, a batch of batches is one longer batch."""
-
-    @sampler.vmap
-    def rule(info: Any, in_dims: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
-        def merged(value: Any, dim: Any) -> Any:
-            if isinstance(value, list):
-                return [merged(*pair) for pair in zip(value, dim)]
-            return batch_first(value, dim, info.batch_size).flatten(0, 1) if isinstance(value, Tensor) else value
-
-        results = sampler.op(*map(merged, arguments, in_dims))
-        sizes = batch_first(arguments[0], in_dims[0], info.batch_size).shape[:2]
-        if isinstance(results, Tensor):
-            return results.unflatten(0, sizes), 0
-        return tuple(result.unflatten(0, sizes) for result in results), (0,) * len(results)
-
-
-@kernel("_checked_tokens(str op, Tensor tokens) -> Tensor", lambda op, tokens: torch.empty_like(tokens))
-def _checked_tokens(op: str, tokens: Tensor) -> Tensor:
-    refuse_capture(op, tokens.device, "it looks for bad rows, which would sync. Use sample_from_logits")
-    for row, token in enumerate(tokens.tolist()):
-        if token < 0:
-            raise InvalidArgumentError(
-                op,
-                f"row {row} has a NaN or +inf, no finite logit, or a setting out of range; logits must be finite "
-                "or -inf, and at least one finite",
-            )
-    return tokens.clone()
-
-
-checked_tokens = _checked_tokens.op  # raises for the -1 that a device gives a bad row
+def as_scored_rows(op: str, logits: Tensor, tokens: Sequence[Any], settings: Sequence[Any]) -> Rows:
+    """For a function that is differentiable in its logits, but not in its settings. `tokens` has one item, or none."""
+    flat = _flatten_matrix(op, "logits", logits)
+    _refuse_gradients(op, settings)
+    if logits.dim() != 2:
+        settings = _flatten_settings(op, logits, settings)
+    numbers, tensors = _as_schema_settings(op, flat, settings)
+    return Rows(flat, [_flatten_tokens(op, logits, each) for each in tokens], numbers, tensors)

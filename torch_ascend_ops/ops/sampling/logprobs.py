@@ -1,90 +1,158 @@
-"""filter_logits and token_logprobs: the distribution that sample_from_logits draws from."""
+"""filter_logits and token_logprobs: the distribution that the samplers of logits draw from.
+
+A kernel op gives each one's values, which no compiler may then round otherwise. torch ops add the derivatives.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ...core import _torch, sharding
-from ...core.arguments import check_tensor
+from ...core.arguments import shown
 from ...core.library import DispatchKeys, composite, is_eager, kernel
-from ...core.transfers import upload
-from ...definition.division import divides_exactly, has_exact_inverse
-from ...definition.sampler_settings import Settings
-from ...definition.sampling import HALVING_TEMPERATURE, MASS_BITS, exponent_fractions, rough_exponents
-from ...definition.tickets import FAULTS_OF_LOGITS, INVALID_TICKET, NO_TICKET, decide
+from ...definition.cutoff import LOWEST_FINITE, Cutoff, divisors_for
+from ...definition.sampler_settings import MIN_P, TEMPERATURE, Settings
+from ...definition.sampling import rough_exponents
+from ...definition.tickets import refuse_bad_rows
 from ...errors import InvalidArgumentError
 from ...routes.ascend.torch_ops import place_for_arithmetic
+from ...routes.base import Route
 from ...routes.choice import route_for
 from ...routes.jobs import Job, Kind
+from ...routes.slabs import standard_floats
 from ..contract import check_memory, needs_grad
-from .arguments import (
-    SETTINGS_SCHEMA,
-    Floats,
-    Ints,
-    as_settings,
-    batch_by_rows,
-    check_matrix,
-    check_one_a_row,
-    check_settings,
-    flat_rows,
-    flat_settings,
-    flat_tokens,
-    refuse_gradients,
-    see_settings,
-)
-from .quotients import divide_rows
-from .sample import MAX_LOGITS
+from .arguments import SETTINGS_SCHEMA, Floats, Ints, Rows, as_scored_rows
+from .composites import batch_by_rows, floats_for_call
+from .row_checks import MAX_LOGITS, check_matrix
+from .row_function import FlatCall, RowFunction
 
-FILTER_OP, LOGPROBS_OP = "filter_logits", "token_logprobs"
+FILTER_OP = "filter_logits"
+LOGPROBS_OP = "token_logprobs"
+_CUTOFF_SCHEMA = "Tensor largest, Tensor temperature, Tensor lowest, Tensor last_tie, Tensor? min_weight, Tensor mass"
 
 
-def _check(op: str, logits: Tensor, tokens: Tensor | None, settings: Settings) -> None:
-    check_matrix(op, "logits", logits, MAX_LOGITS)
-    check_settings(op, logits, settings)
-    if tokens is not None:
-        check_one_a_row(op, "tokens", tokens, torch.int64, logits)
+def check_tokens(op: str, tokens: Tensor, vocabulary: int) -> None:
+    """Checks those on the host. A bad one on a device has the log-probability NaN."""
+    for row, token in enumerate(tokens.tolist() if tokens.is_cpu else ()):
+        if not 0 <= token < vocabulary:
+            raise InvalidArgumentError(op, f"tokens must be from 0 to {vocabulary - 1}, got {token} in row {row}")
 
 
-def _results_like(logits: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    per_row = (logits.new_empty(logits.shape[:1], dtype=torch.float32) for _ in range(3))
-    return logits.new_empty(logits.shape, dtype=torch.bool), *per_row
+def _refuse_nan_rows(op: str, route: Route, logits: Tensor, settings: Settings, results: Tensor) -> None:
+    """On a CPU a bad row raises. `results` has one of each row's values, and only then is the fault looked for."""
+    if any(map(math.isnan, results.tolist())):
+        refuse_bad_rows(op, "logits", route.find_cutoffs(op, logits, settings, needs_mass=False).mass)
+
+
+def _filtered_like(logits: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    filtered = logits.new_empty(logits.shape, dtype=torch.float32)
+    return filtered, filtered.new_empty((logits.shape[0], 1))
+
+
+def _logprobs_like(logits: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    return logits.new_empty(logits.shape[:1], dtype=torch.float32), *Cutoff.empty(logits).as_tensors()
+
+
+class _ScoringFunction(RowFunction):
+    is_differentiable = True
+
+    def as_rows(self, matrix: Tensor, integers: Sequence[Any], settings: Sequence[Any]) -> Rows:
+        return as_scored_rows(self.op, matrix, integers, settings)
+
+
+class _FilterLogits(_ScoringFunction):
+    """Its kernel op also gives what each row was divided by."""
+
+    def plan_route(self, matrix: Tensor, is_kernel: bool) -> FlatCall:
+        if len(matrix) == 0:  # only a kernel op sees such a call
+            return _filtered_like
+        route = route_for(FILTER_OP, Job.of(Kind.KEPT, matrix), matrix.device)
+        place = place_for_arithmetic(FILTER_OP, matrix.device)
+
+        def run(logits: Tensor, integers: Sequence[Tensor], settings: Settings) -> Any:
+            filtered = route.filter_logits(FILTER_OP, logits, settings)
+            if logits.is_cpu:
+                _refuse_nan_rows(FILTER_OP, route, logits, settings, filtered.select(1, 0))
+            if not is_kernel:
+                return filtered
+            placed = Settings(settings.temperature).move_to(FILTER_OP, place)
+            with standard_floats(place):
+                divisors = divisors_for(placed.as_column(TEMPERATURE, len(logits), place))
+            return filtered, divisors.to(logits.device)
+
+        return run
+
+
+class _TokenLogprobs(_ScoringFunction):
+    """Its kernel op also gives the fields of the cutoff."""
+
+    integer_names = ("tokens",)
+
+    def plan_route(self, matrix: Tensor, is_kernel: bool) -> FlatCall:
+        if len(matrix) == 0:  # only a kernel op sees such a call
+            return _logprobs_like
+        route = route_for(LOGPROBS_OP, Job.of(Kind.KEPT, matrix), matrix.device)
+        vocabulary = matrix.shape[1]
+
+        def run(logits: Tensor, integers: Sequence[Tensor], settings: Settings) -> Any:
+            (tokens,) = integers
+            check_tokens(LOGPROBS_OP, tokens, vocabulary)
+            logprobs, cutoff = route.token_logprobs(LOGPROBS_OP, logits, tokens, settings, needs_cutoff=is_kernel)
+            if logits.is_cpu:
+                _refuse_nan_rows(LOGPROBS_OP, route, logits, settings, logprobs)
+            if cutoff is None:
+                return logprobs
+            # A field may be a view of a setting or of another field, and an op's results must not be.
+            return logprobs, *(field.clone(memory_format=torch.contiguous_format) for field in cutoff.as_tensors())
+
+        return run
+
+
+_FILTER = _FilterLogits(FILTER_OP, "logits", MAX_LOGITS)
+_LOGPROBS = _TokenLogprobs(LOGPROBS_OP, "logits", MAX_LOGITS)
+
+
+@kernel(f"_filtered_values(Tensor logits, {SETTINGS_SCHEMA}) -> (Tensor, Tensor)", _filtered_like)
+def _filtered_values(logits: Tensor, numbers: list[float], tensors: list[Tensor | None]) -> tuple[Tensor, Tensor]:
+    return _FILTER.run_kernel(logits, (), numbers, tensors)
 
 
 @kernel(
-    f"_kept_tokens(Tensor logits, str op, Tensor? tokens, {SETTINGS_SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)",
-    _results_like,
+    f"_logprob_values(Tensor logits, Tensor tokens, {SETTINGS_SCHEMA}) -> (Tensor{', Tensor' * len(Cutoff._fields)})",
+    _logprobs_like,
 )
-def _kept_tokens(logits: Tensor, op: str, tokens: Tensor | None, *fields: Any) -> tuple[Tensor, ...]:
-    """The mask; and for each row its total weight, NaN if it is bad, its largest logit and what to divide by."""
-    settings = Settings.of(op, *fields)
-    _check(op, logits, tokens, settings)
-    check_memory(op, "logits", logits)
-    see_settings(op, settings)
-    for row, token in enumerate(tokens.tolist() if tokens is not None and tokens.is_cpu else ()):
-        if not 0 <= token < logits.shape[1]:
-            raise InvalidArgumentError(op, f"tokens must be from 0 to {logits.shape[1] - 1}, got {token} in row {row}")
+def _logprob_values(logits: Tensor, tokens: Tensor, numbers: list[float], tensors: list[Tensor | None]) -> Any:
+    return _LOGPROBS.run_kernel(logits, (tokens,), numbers, tensors)
+
+
+def _mask_like(logits: Tensor, *arguments: Any) -> Tensor:
+    return logits.new_empty(logits.shape, dtype=torch.bool)
+
+
+@kernel(f"_mark_kept(Tensor logits, {_CUTOFF_SCHEMA}) -> Tensor", _mask_like)
+def _mark_kept(logits: Tensor, *fields: Any) -> Tensor:
+    """The tokens that get a derivative."""
+    check_matrix(LOGPROBS_OP, "logits", logits, MAX_LOGITS)
+    check_memory(LOGPROBS_OP, "logits", logits)
+    for name, field, like in zip(Cutoff._fields, fields, Cutoff.empty(logits).as_tensors()):
+        if field is not None:
+            if (field.dtype, field.shape, field.device) != (like.dtype, like.shape, like.device):
+                problem = f"in a graph, {name} must be {shown(like)} on {like.device}, got {shown(field)}"
+                raise InvalidArgumentError(LOGPROBS_OP, problem)
+            check_memory(LOGPROBS_OP, name, field)
     if len(logits) == 0:
-        return _results_like(logits)
-    mask, mass, largest = route_for(op, Job.of(Kind.KEPT, logits, settings), logits.device).kept_tokens(
-        op, logits, settings
-    )
-    if mass.is_cpu:
-        decide(op, "logits", mass, FAULTS_OF_LOGITS)
-    place = place_for_arithmetic(op, logits.device)
-    mass = mass.to(place)
-    total = torch.where((mass != NO_TICKET) & (mass != INVALID_TICKET), mass.float() * 2.0**-MASS_BITS, math.nan)
-    temperature = upload(op, "temperature", settings.as_tensors(len(logits), place)[0], place)
-    return mask, total.to(logits.device), largest, torch.where(temperature == 0, 1.0, temperature).to(logits.device)
+        return _mask_like(logits)
+    route = route_for(LOGPROBS_OP, Job.of(Kind.KEPT, logits), logits.device)
+    return route.mark_kept(LOGPROBS_OP, logits, Cutoff(*fields))
 
 
-def _placed(op: str, logits: Tensor, *others: Tensor) -> list[Tensor]:
-    place = place_for_arithmetic(op, logits.device)
-    return [each.to(place) for each in (logits, *others)]
-
-
-batch_by_rows(_kept_tokens)
+batch_by_rows(_filtered_values)
+batch_by_rows(_logprob_values)
+batch_by_rows(_mark_kept)
 
 
 def _may_need_derivatives(logits: Tensor) -> bool:
@@ -92,76 +160,61 @@ def _may_need_derivatives(logits: Tensor) -> bool:
     return needs_grad([logits]) or _torch.may_be_in_forward_ad() or _torch.may_be_transformed()
 
 
-def _known_inverse(temperature: float | Tensor) -> float | None:
-    """A factor that does just what dividing by the temperature does, if the host knows one."""
-    if isinstance(temperature, Tensor):
-        return None
-    divisor = temperature or 1.0  # a greedy row stays as it is
-    return 1 / divisor if has_exact_inverse(divisor) else None
-
-
-def _scale_logits(keys: DispatchKeys, logits: Tensor, shift: Tensor, divisors: Tensor, settings: Settings) -> Tensor:
-    """`(logits - shift) / divisors` as a CPU rounds it, differentiable where the logits are finite."""
-    if divides_exactly(logits):
-        return (logits - shift) / divisors
-    if (inverse := _known_inverse(settings.temperature)) is not None:
-        return (logits - shift) * inverse
-    quotients = divide_rows(keys, logits.detach() - shift, divisors, FILTER_OP, False)
-    if is_eager(keys) and not _may_need_derivatives(logits):  # a traced graph may be differentiated later
-        return quotients
-    # This subtracts 0, which changes no value but brings the derivatives.
-    return quotients - rough_exponents(logits.detach(), logits, divisors)
-
-
-def _exponents(keys: DispatchKeys, logits: Tensor, largest: Tensor, divisors: Tensor, settings: Settings) -> Tensor:
-    """`(logits - largest) / divisors` of one logit a row. It is the CPU's unless it is too small to change a result."""
-    if divides_exactly(logits):
-        return rough_exponents(logits, largest, divisors)
-    if (inverse := _known_inverse(settings.temperature)) is not None and inverse > 1 / HALVING_TEMPERATURE:
-        return (logits - largest) * inverse
-    dividends, divisors = exponent_fractions(logits, largest, divisors)
-    return divide_rows(keys, dividends[:, None], divisors[:, None], LOGPROBS_OP, True)[:, 0]
+def _move_for_arithmetic(op: str, *tensors: Tensor) -> list[Tensor]:
+    """To the CPU, if the device of the first cannot be trusted with torch's ops."""
+    place = place_for_arithmetic(op, tensors[0].device)
+    return [tensor.to(place) for tensor in tensors]
 
 
 @composite(f"_filter_logits(Tensor logits, {SETTINGS_SCHEMA}) -> Tensor")
-def _filter_logits(keys: DispatchKeys, logits: Tensor, numbers: list[float], tensors: list[Tensor | None]) -> Tensor:
-    tensors = list(map(sharding.whole_of, tensors))
+def _filter_logits(
+    dispatch_keys: DispatchKeys, logits: Tensor, numbers: list[float], tensors: list[Tensor | None]
+) -> Tensor:
+    tensors = [sharding.whole_of(each) for each in tensors]
     if sharding.is_dtensor(logits):
         return sharding.on_gathered(_filter_logits, logits, numbers, tensors)
-    settings = Settings.of(FILTER_OP, numbers, tensors)
-    _check(FILTER_OP, logits, None, settings)
-    device, kept = logits.device, _kept_tokens(keys, logits.detach(), FILTER_OP, None, numbers, tensors)
-    logits, mask, *per_row = _placed(FILTER_OP, logits, *kept)
-    total, largest, temperature = (each[:, None] for each in per_row)
-    # A row whose quotients would overflow is moved first, which leaves its softmax as it is.
-    # They overflow from exactly 2^128, so it takes no division to tell.
-    shift = torch.where(largest.abs() * 2.0**-64 < temperature * 2.0**64, 0.0, largest) + total * 0
-    scaled = _scale_logits(keys, logits.float(), shift, temperature, settings)
-    return torch.where(mask, scaled, total * -math.inf).to(device)
+    if not is_eager(dispatch_keys):  # no kernel may run
+        _FILTER.check(logits, (), Settings.of(FILTER_OP, numbers, tensors))
+    filtered, divisors = _filtered_values(dispatch_keys, logits.detach(), numbers, tensors)
+    if is_eager(dispatch_keys) and not _may_need_derivatives(logits):  # a traced graph may be differentiated later
+        return filtered
+    device = logits.device
+    logits, filtered, divisors = _move_for_arithmetic(FILTER_OP, logits.float(), filtered, divisors)
+    with floats_for_call(dispatch_keys, logits):
+        # This subtracts 0, which changes no value but brings the derivatives.
+        zeros = rough_exponents(logits.detach(), logits, divisors)
+        return torch.where(filtered >= LOWEST_FINITE, filtered - zeros, filtered).to(device)
 
 
 @composite(f"_token_logprobs(Tensor logits, Tensor tokens, {SETTINGS_SCHEMA}) -> Tensor")
 def _token_logprobs(
-    keys: DispatchKeys, logits: Tensor, tokens: Tensor, numbers: list[float], tensors: list[Tensor | None]
+    dispatch_keys: DispatchKeys, logits: Tensor, tokens: Tensor, numbers: list[float], tensors: list[Tensor | None]
 ) -> Tensor:
-    tokens, tensors = sharding.whole_of(tokens), list(map(sharding.whole_of, tensors))
+    tokens = sharding.whole_of(tokens)
+    tensors = [sharding.whole_of(each) for each in tensors]
     if sharding.is_dtensor(logits):
         return sharding.on_gathered(_token_logprobs, logits, tokens, numbers, tensors)
     settings = Settings.of(LOGPROBS_OP, numbers, tensors)
-    _check(LOGPROBS_OP, logits, tokens, settings)
-    device, kept = logits.device, _kept_tokens(keys, logits.detach(), LOGPROBS_OP, tokens, numbers, tensors)
-    logits, tokens, mask, total, largest, temperature = _placed(LOGPROBS_OP, logits, tokens, *kept)
-    exists = (tokens >= 0) & (tokens < logits.shape[1])
-    columns = torch.where(exists, tokens, 0)[:, None]
-    is_kept = mask.gather(-1, columns)[:, 0]
-    exponents = _exponents(keys, logits.detach().gather(-1, columns)[:, 0].float(), largest, temperature, settings)
-    logprobs = torch.where(exists, torch.where(is_kept, exponents, -math.inf) - total.log(), math.nan)
+    if not is_eager(dispatch_keys):  # no kernel may run
+        _LOGPROBS.check(logits, (tokens,), settings)
+    logprobs, *fields = _logprob_values(dispatch_keys, logits.detach(), tokens, numbers, tensors)
     if not _may_need_derivatives(logits):
-        return logprobs.to(device)
-    # The value stays that of the sampler's own masses. torch's softmax gives only the derivatives.
-    scaled = torch.where(mask, rough_exponents(logits.float(), largest[:, None], temperature[:, None]), -math.inf)
-    by_torch = torch.where(logprobs > -math.inf, scaled.log_softmax(-1).gather(-1, columns)[:, 0], 0.0)
-    return (logprobs + (by_torch - by_torch.detach())).to(device)
+        return logprobs
+
+    cutoff = Cutoff(*fields)
+    if settings.is_neutral(MIN_P):
+        cutoff = cutoff._replace(min_weight=None)
+    kept = _mark_kept(dispatch_keys, logits.detach(), *cutoff)
+    device = logits.device
+    logits, tokens, logprobs, kept, largest, temperature = _move_for_arithmetic(
+        LOGPROBS_OP, logits, tokens, logprobs, kept, cutoff.largest, cutoff.temperature
+    )
+    with floats_for_call(dispatch_keys, logits):
+        # The value stays that of the sampler's own masses. torch's softmax gives only the derivatives.
+        exponents = torch.where(kept, rough_exponents(logits.float(), largest, divisors_for(temperature)), -math.inf)
+        columns = tokens.clamp(0, logits.shape[1] - 1)[:, None]
+        by_torch = torch.where(logprobs > -math.inf, exponents.log_softmax(-1).gather(-1, columns)[:, 0], 0.0)
+        return (logprobs + (by_torch - by_torch.detach())).to(device)
 
 
 def filter_logits(
@@ -171,10 +224,29 @@ def filter_logits(
     top_p: Floats | None = None,
     min_p: Floats | None = None,
 ) -> Tensor:
-    """`logits / temperature` in float32, with -inf for the tokens that `sample_from_logits` removes."""
-    check_tensor(FILTER_OP, "logits", logits)
-    flat, settings = _as_rows(FILTER_OP, logits, temperature, top_k, top_p, min_p)
-    return _filter_logits(flat, *settings).view(logits.shape)
+    """Divides logits by the temperature, and sets those of the tokens that the sampler removes to -inf.
+
+    Each setting is one number, or has one value for each row or for each index of dim 0. It must need no gradient.
+
+    Args:
+        logits: `[..., V]`, finite or -inf, with V up to 2**24.
+        temperature: What the logits are divided by. At 0 only the first largest logit stays, as it was.
+        top_k: Keeps the k largest logits, and any that equal the k-th. None, 0 and -1 keep all.
+        top_p: Keeps the likeliest tokens until they hold this share of the mass, in (0, 1].
+        min_p: Removes the tokens that are less likely than this times the likeliest, in [0, 1].
+
+    Returns:
+        float32 logits of the same shape, differentiable in `logits`. A bad row raises on a CPU, and is NaN elsewhere.
+
+    Example:
+        >>> ao.filter_logits(torch.tensor([0.0, 1.0, 2.0, 3.0]), temperature=0.5, top_k=2)
+        tensor([-inf, -inf, 4., 6.])
+    """
+    settings = temperature, top_k, top_p, min_p
+    if not is_dynamo_compiling() and (filtered := _FILTER.try_run(logits, (), settings)) is not None:
+        return filtered
+    rows = as_scored_rows(FILTER_OP, logits, (), settings)
+    return _filter_logits(rows.matrix, rows.numbers, rows.tensors).view(logits.shape)
 
 
 def token_logprobs(
@@ -185,13 +257,28 @@ def token_logprobs(
     top_p: Floats | None = None,
     min_p: Floats | None = None,
 ) -> Tensor:
-    """The float32 log-probability with which `sample_from_logits` draws each row's token. -inf if it never does."""
-    check_tensor(LOGPROBS_OP, "logits", logits)
-    flat, settings = _as_rows(LOGPROBS_OP, logits, temperature, top_k, top_p, min_p)
-    return _token_logprobs(flat, flat_tokens(LOGPROBS_OP, logits, tokens), *settings).view(logits.shape[:-1])
+    """The log-probability with which the sampler draws each row's token: -inf if it never does.
 
+    Each setting is one number, or has one value for each row or for each index of dim 0. It must need no gradient.
 
-def _as_rows(op: str, logits: Tensor, *settings: Any) -> tuple[Tensor, tuple[list[float], list[Tensor | None]]]:
-    refuse_gradients(op, *settings)
-    flat = flat_rows(op, "logits", logits)
-    return flat, as_settings(op, flat, *(settings if logits.dim() == 2 else flat_settings(op, logits, *settings)))
+    Args:
+        logits: `[..., V]`, finite or -inf, with V up to 2**24.
+        tokens: `[...]`, one integer from 0 to V - 1 for each row.
+        temperature: What the logits are divided by. At 0 the first largest logit has all the probability.
+        top_k: Keeps the k largest logits, and any that equal the k-th. None, 0 and -1 keep all.
+        top_p: Keeps the likeliest tokens until they hold this share of the mass, in (0, 1].
+        min_p: Removes the tokens that are less likely than this times the likeliest, in [0, 1].
+
+    Returns:
+        float32 values of shape `[...]`, differentiable in `logits`. A bad row raises on a CPU, and is NaN elsewhere.
+
+    Example:
+        >>> logits = torch.tensor([[0.0, 1.0, 2.0, 2.0]] * 2)
+        >>> ao.token_logprobs(logits, tokens=[3, 0], top_k=2)
+        tensor([-0.6931,    -inf])
+    """
+    settings = temperature, top_k, top_p, min_p
+    if not is_dynamo_compiling() and (logprobs := _LOGPROBS.try_run(logits, (tokens,), settings)) is not None:
+        return logprobs
+    rows = as_scored_rows(LOGPROBS_OP, logits, (tokens,), settings)
+    return _token_logprobs(rows.matrix, *rows.integers, rows.numbers, rows.tensors).view(logits.shape[:-1])

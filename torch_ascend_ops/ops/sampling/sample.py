@@ -4,159 +4,140 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from ...core import sharding
-from ...core.arguments import check_tensor, shown
-from ...core.library import DispatchKeys, composite, kernel
+from ...core.arguments import shown
+from ...core.library import DispatchKeys, composite, is_eager, kernel
 from ...core.placement import MESH_SCHEMA, Placement
+from ...core.row_keys import RowKeys
+from ...core.transfers import refuse_capture
 from ...definition.sampler_settings import Settings
+from ...definition.stream import offset_increment
 from ...definition.tickets import LAST_TOKEN, NO_TICKET
 from ...errors import InvalidArgumentError
 from ...routes.choice import route_for
-from ...routes.jobs import Job, Kind
-from ...routes.shortcuts import try_sample_logits, try_sample_probs
+from ...routes.jobs import TICKETS_JOB, Job, Kind
 from ..contract import check_memory
-from .arguments import (
-    KEYS_SCHEMA,
-    SETTINGS_SCHEMA,
-    Floats,
-    Ints,
-    as_positions,
-    as_seeds,
-    as_settings,
-    batch_by_rows,
-    check_rows,
-    check_settings,
-    flat_keys,
-    flat_rows,
-    flat_settings,
-    one_a_row,
-    see_settings,
-    seen_keys,
-)
+from .arguments import KEYS_SCHEMA, Floats, Ints, Rows
+from .composites import batch_by_rows
+from .token_sampler import LogitsSampler, TokenSampler, tokens_like
 
 PROBS_OP = "sample_from_probs"
 
+_FROM_PROBS = TokenSampler(
+    PROBS_OP,
+    matrix_name="probs",
+    max_vocabulary=LAST_TOKEN,
+    kind=Kind.PROBS,
+    draw=lambda route, probs, keys, settings: route.sample_probs(probs, keys),
+    increment_for=offset_increment,
+)
+FROM_LOGITS = LogitsSampler(
+    "sample_from_logits",
+    composite_name="_sample_logits",
+    kernel_name="_logits_tokens",
+    kind=Kind.LOGITS,
+    draw=lambda route, logits, keys, settings: route.sample_logits(logits, keys, settings),
+    increment_for=offset_increment,
+)
 
-@kernel(f"_tokens_from_probs(Tensor probs, {KEYS_SCHEMA}) -> Tensor", one_a_row)
+
+@kernel(f"_tokens_from_probs(Tensor probs, {KEYS_SCHEMA}) -> Tensor", tokens_like)
 def _tokens_from_probs(probs: Tensor, seeds: Tensor, positions: Tensor) -> Tensor:
-    check_rows(PROBS_OP, "probs", probs, LAST_TOKEN, seeds, positions)
-    check_memory(PROBS_OP, "probs", probs)
-    keys = seen_keys(PROBS_OP, seeds, positions, probs.shape[1])
-    return (
-        route_for(PROBS_OP, Job.of(Kind.PROBS, probs), probs.device).sample_probs(probs, keys)
-        if len(probs)
-        else one_a_row(probs)
-    )
+    return _FROM_PROBS.run_kernel(probs, (seeds, positions), numbers=(), tensors=())
 
 
 batch_by_rows(_tokens_from_probs)
 
 
-@kernel(f"_tickets_from_shard(Tensor probs, {KEYS_SCHEMA}, {MESH_SCHEMA}) -> Tensor", one_a_row)
-def _tickets_from_shard(probs: Tensor, seeds: Tensor, positions: Tensor, *fields: Any) -> Tensor:
-    placement = Placement(*fields)
-    check_rows(PROBS_OP, "probs", probs.new_empty(1).expand(placement.whole), LAST_TOKEN, seeds, positions)
-    check_memory(PROBS_OP, "probs", probs)
-    keys = seen_keys(PROBS_OP, seeds, positions, placement.whole[1])
-    placement.blocks(PROBS_OP, probs)
+@kernel(f"_tickets_from_shard(Tensor probs, {KEYS_SCHEMA}, {MESH_SCHEMA}) -> Tensor", tokens_like)
+def _tickets_from_shard(probs: Tensor, seeds: Tensor, positions: Tensor, *mesh_fields: Any) -> Tensor:
+    """The seeds and positions are those of all the whole tensor's rows."""
+    placement = Placement(*mesh_fields)
+    _FROM_PROBS.check(probs.new_empty(1).expand(placement.whole), (seeds, positions), Settings())
+    for name, tensor in (("probs", probs), ("seeds", seeds), ("positions", positions)):
+        check_memory(PROBS_OP, name, tensor)
+    vocabulary = placement.whole[1]
+    keys = RowKeys(PROBS_OP, seeds, positions, offset_increment(vocabulary))
+    keys.check_positions()
+    placement.blocks(PROBS_OP, probs)  # checks the shard's shape
     if probs.numel() == 0:
         return probs.new_full(probs.shape[:1], NO_TICKET, dtype=torch.int64)
     first_row, first_token = placement.starts(PROBS_OP, probs.shape)
-    ours = keys.rows(slice(first_row, first_row + len(probs)))
-    return route_for(PROBS_OP, Job.of(Kind.PROBS, probs), probs.device).probs_tickets(
-        probs, ours, first_token, placement.whole[1]
-    )
+    route = route_for(PROBS_OP, Job.of(Kind.PROBS, probs), probs.device)
+    return route.probs_tickets(probs, keys.rows(slice(first_row, first_row + len(probs))), first_token, vocabulary)
 
 
-@kernel(f"_tokens_from_tickets(Tensor tickets, {MESH_SCHEMA}) -> Tensor", one_a_row)
-def _tokens_from_tickets(tickets: Tensor, *fields: Any) -> Tensor:
+@kernel(f"_tokens_from_tickets(Tensor tickets, {MESH_SCHEMA}) -> Tensor", tokens_like)
+def _tokens_from_tickets(tickets: Tensor, *mesh_fields: Any) -> Tensor:
     if tickets.dtype != torch.int64 or tickets.dim() != 1:
         raise InvalidArgumentError(PROBS_OP, f"in a graph, tickets must be int64 with one dim, got {shown(tickets)}")
     check_memory(PROBS_OP, "tickets", tickets)
-    (first_row,) = Placement(*fields).starts(PROBS_OP, tickets.shape)
-    return route_for(PROBS_OP, Job(Kind.PROBS), tickets.device).tokens_of_probs(PROBS_OP, tickets, first_row)
+    (first_row,) = Placement(*mesh_fields).starts(PROBS_OP, tickets.shape)
+    return route_for(PROBS_OP, TICKETS_JOB, tickets.device).decide(PROBS_OP, "probs", tickets.clone(), first_row)
 
 
 def _sample_sharded(probs: Tensor, seeds: Tensor, positions: Tensor) -> Tensor:
     """Each rank races its own tokens, and the ranks that share a row take the maximum of their tickets."""
     placement = sharding.placement_of(PROBS_OP, "probs", probs)
-    own = _tickets_from_shard.op(sharding.local_of(probs), seeds, positions, *placement[:4])
+    mesh_fields = placement[:4]
+    own_tickets = _tickets_from_shard.op(sharding.local_of(probs), seeds, positions, *mesh_fields)
     placements = [
         sharding.pending_max() if dim == 1 else sharding.sharded(0 if dim == 0 else None)
         for dim in placement.shard_dims
     ]
-    best = sharding.assemble(own, probs, placements, probs.shape[:1])
-    return sharding.assemble(
-        _tokens_from_tickets.op(best.to_local(), *placement[:4]), probs, best.placements, best.shape
-    )
+    best = sharding.assemble(own_tickets, probs, placements, probs.shape[:1])
+    tokens = _tokens_from_tickets.op(best.to_local(), *mesh_fields)
+    return sharding.assemble(tokens, probs, best.placements, best.shape)
 
 
 @composite(f"_sample_from_probs(Tensor probs, {KEYS_SCHEMA}) -> Tensor")
-def _sample_from_probs(keys: DispatchKeys, probs: Tensor, seeds: Tensor, positions: Tensor) -> Tensor:
-    check_rows(PROBS_OP, "probs", probs, LAST_TOKEN, seeds, positions)
+def _sample_from_probs(dispatch_keys: DispatchKeys, probs: Tensor, seeds: Tensor, positions: Tensor) -> Tensor:
+    if not is_eager(dispatch_keys):  # no kernel may run
+        _FROM_PROBS.check(probs, (seeds, positions), Settings())
     seeds, positions = sharding.whole_of(seeds), sharding.whole_of(positions)
     if sharding.is_dtensor(probs):
         return _sample_sharded(probs, seeds, positions)
-    return _tokens_from_probs(keys, probs.detach(), seeds, positions)
+    return _tokens_from_probs(dispatch_keys, probs.detach(), seeds, positions)
+
+
+def _call_probs_op(rows: Rows) -> Tensor:
+    return _sample_from_probs(rows.matrix, *rows.integers)
+
+
+@kernel("_checked_tokens(str op, Tensor tokens) -> Tensor", lambda op, tokens: torch.empty_like(tokens))
+def _checked_tokens(op: str, tokens: Tensor) -> Tensor:
+    refuse_capture(op, tokens.device, "it looks for bad rows, which would sync. Use sample_from_logits")
+    for row, token in enumerate(tokens.tolist()):
+        if token < 0:
+            raise InvalidArgumentError(
+                op,
+                f"row {row} has a NaN or +inf, no finite logit, or a setting out of range; logits must be finite "
+                "or -inf, and at least one finite",
+            )
+    return tokens.clone()
+
+
+checked_tokens = _checked_tokens.op  # raises for the -1 that a device gives a bad row
 
 
 def sample_from_probs(probs: Tensor, seeds: Ints, positions: Ints) -> Tensor:
-    """One token for each row of `probs`, which depends only on that row, its seed and its position.
+    """Draws one token for each row of weights. A token depends only on its row, its seed and its position.
 
-    The weights need not sum to 1. A bad row raises on a CPU, and gives -1 on any other device.
+    Args:
+        probs: `[..., V]` weights, finite and at least 0. They need not sum to 1.
+        seeds: One 64-bit integer for each row, or for each index of dim 0.
+        positions: How many tokens each row has drawn so far: one integer, or one for each row.
+
+    Returns:
+        The int64 tokens, of shape `[...]`. A bad row raises on a CPU, and gives -1 on any other device.
+
+    Example:
+        >>> probs = torch.tensor([[0.1, 0.2, 0.3, 0.4]] * 3)
+        >>> ao.sample_from_probs(probs, seeds=[7, 8, 9], positions=0)
+        tensor([2, 3, 3])
     """
-    if not is_dynamo_compiling() and (tokens := try_sample_probs(probs, seeds, positions)) is not None:
-        return tokens
-    check_tensor(PROBS_OP, "probs", probs)
-    if probs.dim() != 2:
-        flat = flat_rows(PROBS_OP, "probs", probs)
-        return sample_from_probs(flat, *flat_keys(PROBS_OP, probs, seeds, positions)).view(probs.shape[:-1])
-    return _sample_from_probs(probs, as_seeds(PROBS_OP, seeds), as_positions(PROBS_OP, positions, probs))
-
-
-LOGITS_OP = "sample_from_logits"
-MAX_LOGITS = 2**24  # so that a row's mass fits int64
-_LOGITS_SCHEMA = f"Tensor logits, {KEYS_SCHEMA}, {SETTINGS_SCHEMA}"
-
-
-def _check_logits(logits: Tensor, seeds: Tensor, positions: Tensor, settings: Settings) -> None:
-    check_rows(LOGITS_OP, "logits", logits, MAX_LOGITS, seeds, positions)
-    check_settings(LOGITS_OP, logits, settings)
-
-
-@kernel(f"_logits_tokens({_LOGITS_SCHEMA}) -> Tensor", one_a_row)
-def logits_tokens(logits: Tensor, seeds: Tensor, positions: Tensor, *fields: Any) -> Tensor:
-    settings = Settings.of(LOGITS_OP, *fields)
-    _check_logits(logits, seeds, positions, settings)
-    check_memory(LOGITS_OP, "logits", logits)
-    keys = seen_keys(LOGITS_OP, seeds, positions, logits.shape[1])
-    see_settings(LOGITS_OP, settings)
-    return (
-        route_for(LOGITS_OP, Job.of(Kind.LOGITS, logits, settings), logits.device).sample_logits(logits, keys, settings)
-        if len(logits)
-        else one_a_row(logits)
-    )
-
-
-batch_by_rows(logits_tokens)
-
-
-@composite(f"_sample_logits({_LOGITS_SCHEMA}) -> Tensor")
-def sample_logits(
-    keys: DispatchKeys,
-    logits: Tensor,
-    seeds: Tensor,
-    positions: Tensor,
-    numbers: list[float],
-    tensors: list[Tensor | None],
-) -> Tensor:
-    _check_logits(logits, seeds, positions, Settings.of(LOGITS_OP, numbers, tensors))
-    rest = sharding.whole_of(seeds), sharding.whole_of(positions), numbers, list(map(sharding.whole_of, tensors))
-    if sharding.is_dtensor(logits):
-        return sharding.on_gathered(logits_tokens.op, logits.detach(), *rest)
-    return logits_tokens(keys, logits.detach(), *rest)
+    return _FROM_PROBS.sample(_call_probs_op, probs, (seeds, positions))
 
 
 def sample_from_logits(
@@ -168,17 +149,25 @@ def sample_from_logits(
     top_p: Floats | None = None,
     min_p: Floats | None = None,
 ) -> Tensor:
-    """`sample_from_probs` after temperature, top-k, top-p and min-p, in that order. Temperature 0 is greedy.
+    """Draws one token for each row of logits: `sample_from_probs` after temperature, top-k, top-p and then min-p.
 
-    Each setting is one number, or one value for each row.
+    Each setting is one number, or has one value for each row or for each index of dim 0.
+
+    Args:
+        logits: `[..., V]`, finite or -inf, with V up to 2**24.
+        seeds: One 64-bit integer for each row, or for each index of dim 0.
+        positions: How many tokens each row has drawn so far: one integer, or one for each row.
+        temperature: What the logits are divided by. At 0 the first largest logit wins.
+        top_k: Keeps the k largest logits, and any that equal the k-th. None, 0 and -1 keep all.
+        top_p: Keeps the likeliest tokens until they hold this share of the mass, in (0, 1].
+        min_p: Removes the tokens that are less likely than this times the likeliest, in [0, 1].
+
+    Returns:
+        The int64 tokens, of shape `[...]`. A bad row raises on a CPU, and gives -1 on any other device.
+
+    Example:
+        >>> logits = torch.tensor([[0.0, 1.0, 2.0, 3.0]] * 3)
+        >>> ao.sample_from_logits(logits, seeds=[7, 8, 9], positions=0, temperature=[2, 2, 0], top_k=3)
+        tensor([2, 3, 3])
     """
-    settings = temperature, top_k, top_p, min_p
-    if not is_dynamo_compiling() and (tokens := try_sample_logits(logits, seeds, positions, *settings)) is not None:
-        return tokens
-    check_tensor(LOGITS_OP, "logits", logits)
-    if logits.dim() != 2:
-        is_greedy = isinstance(temperature, (int, float)) and temperature == 0
-        flat = flat_rows(LOGITS_OP, "logits", logits), *flat_keys(LOGITS_OP, logits, seeds, positions, not is_greedy)
-        return sample_from_logits(*flat, *flat_settings(LOGITS_OP, logits, *settings)).view(logits.shape[:-1])
-    keys = as_seeds(LOGITS_OP, seeds), as_positions(LOGITS_OP, positions, logits)
-    return sample_logits(logits, *keys, *as_settings(LOGITS_OP, logits, *settings))
+    return FROM_LOGITS.sample(FROM_LOGITS.call_op, logits, (seeds, positions), temperature, top_k, top_p, min_p)

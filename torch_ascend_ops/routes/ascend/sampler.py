@@ -14,20 +14,21 @@ from torch import Tensor
 
 from ...core.box import Shard
 from ...core.chips import A2_ARCH
-from ...core.key import Key, RowKeys
+from ...core.key import Key
+from ...core.row_keys import RowKeys
 from ...core.transfers import CPU
 from ...definition import fine_noise
+from ...definition.cutoff import Cutoff, with_mass
 from ...definition.division import divide_moderate_
 from ...definition.fine_noise import CELL, COARSE_BELOW, GROUP
-from ...definition.sampler_settings import Settings
-from ...definition.sampling import MASS_BITS, Kept
-from ...definition.tickets import INVALID_TICKET, is_large
+from ...definition.sampler_settings import BASIC_SETTINGS, SETTINGS, Settings
+from ...definition.tickets import is_good_row, is_large
 from ..jobs import Job, Kind
-from ..plain import RACES, PlainTorch
+from ..plain import RACES, PlainTorch, find_good_positions
 from ..slabs import standard_floats
 from . import cann
-from .filters import filters_of
-from .weights import kept_mask, kept_weights
+from .cutoff import find_cutoffs, weigh_kept
+from .steps import Steps, find_steps
 
 _STORED_STEPS = 2**17 + 1  # enough for any row of logits
 _TRIANGLE = 256
@@ -36,9 +37,9 @@ _TRIANGLE = 256
 class _Constants(NamedTuple):
     """Each would cost launches in every call. They are made in the proof, so outside any graph."""
 
-    no_token: Tensor
-    steps: Tensor
-    triangle: Tensor | None
+    no_token: Tensor  # -1
+    noise_steps: Tensor  # `fine_noise.steps_of` each group
+    triangle: Tensor | None  # of ones, for running sums on an A2
 
 
 @functools.cache
@@ -51,22 +52,18 @@ def _constants(device: torch.device) -> _Constants:
     )
 
 
-def _unless_bad(tokens: Tensor, good: Tensor, keys: RowKeys, settings: Settings = Settings()) -> Tensor:  # noqa: B008
-    """-1 also for the positions and settings that the host has not seen."""
-    if not keys.positions.is_cpu:
-        good &= keys.positions.clamp(0, keys.last_position) == keys.positions
-    if (good_settings := settings.good_rows()) is not None:
-        good &= good_settings
-    return torch.where(good, tokens, _constants(tokens.device).no_token)
+def _keep_tokens(tokens: Tensor, verdicts: Sequence[Tensor]) -> Tensor:
+    """The tokens of the rows that all `verdicts` call good, and -1 for the others. No ticket is made on the way."""
+    return torch.where(functools.reduce(torch.bitwise_and, verdicts), tokens, _constants(tokens.device).no_token)
 
 
 def _are_valid(weights: Tensor) -> Tensor:
     return (weights >= 0).bitwise_and_(weights < math.inf).all(-1)
 
 
-def _have_a_token(logits: Tensor, top: Tensor) -> Tensor:
-    """Some difference is NaN if a logit is, or if the largest is infinite, whatever `max` makes of a NaN."""
-    return (logits - top <= 0).all(-1)
+def _find_steps(op: str, logits: Tensor, settings: Settings) -> Steps | None:
+    with standard_floats(CPU):
+        return find_steps(op, settings, logits.shape[1], logits.device)
 
 
 def _ranks(weights: Tensor, noise: Tensor) -> Tensor:
@@ -84,66 +81,55 @@ def _ranks(weights: Tensor, noise: Tensor) -> Tensor:
 
 class NpuSampler(PlainTorch):
     name = "torch_npu's ops"
-    cost = "it takes a launch for each row and up to 150 more"
+    cost = "it takes a launch for each row and up to 200 more"
 
     def serves(self, job: Job, device: torch.device) -> bool:
         return job.kind in (*RACES, Kind.KEPT)
 
-    def fine_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
-        total, groups = shard.total, math.ceil((shard.total + 2) / GROUP)
+    def draw_fine_rows(self, keys: Sequence[Key], shard: Shard, device: torch.device) -> Tensor:
+        total = shard.total
+        groups = math.ceil((total + 2) / GROUP)
         if shard.box.numel != total or groups > _STORED_STEPS:
-            return super().fine_rows(keys, shard, device)
+            return super().draw_fine_rows(keys, shard, device)
         # Rows of whole groups, so that a place is worked out once for each group.
-        rows = self.filler(keys[0].op, device).noise_rows(keys, Shard.whole(groups * GROUP), device)
-        place = fine_noise.places(rows[:, None, total : total + 2], _constants(device).steps[:groups])
+        rows = self.filler.noise_rows(keys, Shard.whole(groups * GROUP), device)
+        place = fine_noise.places(rows[:, None, total : total + 2], _constants(device).noise_steps[:groups])
         noise = rows.view(-1, groups, GROUP)
-        is_lowest, is_coarse = noise < 1.5 * CELL, torch.lt(noise, COARSE_BELOW, out=torch.empty_like(noise))
+        is_lowest = noise < 1.5 * CELL
+        is_coarse = torch.lt(noise, COARSE_BELOW, out=torch.empty_like(noise))
         noise.addcmul_(is_coarse, place - 0.5, value=CELL)  # these products are exact
         return torch.where(is_lowest, place.mul_(1.5 * CELL), noise, out=is_coarse).flatten(1)[:, :total]
 
-    def _winners(self, weights: Tensor, keys: RowKeys) -> Tensor:
-        """It overwrites `weights`."""
-        noise = self.fine_rows(
-            self.key_of_each_row(keys, weights.device), Shard.whole(weights.shape[1]), weights.device
-        )
+    def _find_winners(self, weights: Tensor, keys: RowKeys) -> Tensor:
+        """The race, for weights whose quotients are moderate. It overwrites them."""
+        device = weights.device
+        noise = self.draw_fine_rows(self.split_keys(keys, device), Shard.whole(weights.shape[1]), device)
         return divide_moderate_(weights, noise).argmax(-1)
 
     def sample_probs(self, probs: Tensor, keys: RowKeys) -> Tensor:
-        top = probs.amax(-1, keepdim=True).float()
-        good = _are_valid(probs).bitwise_and_(top[:, 0] > 0)
-        scale = torch.full_like(top, 2.0**64).masked_fill_(is_large(top), 2.0**-64)
-        return _unless_bad(self._winners(probs * scale, keys), good, keys)
+        largest = probs.amax(-1, keepdim=True).float()
+        verdicts = [_are_valid(probs), largest[:, 0] > 0, *find_good_positions(keys)]
+        scale = torch.full_like(largest, 2.0**64).masked_fill_(is_large(largest), 2.0**-64)
+        return _keep_tokens(self._find_winners(probs * scale, keys), verdicts)
 
     def sample_logits(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
-        with standard_floats(CPU):
-            filters = filters_of(keys.op, settings, logits.shape[1], logits.device)
-        if filters is None:
-            top, tokens = logits.max(-1)
-            return _unless_bad(tokens, _have_a_token(logits, top[:, None]), keys, settings)
-        weights, top = kept_weights(logits, filters, _constants(logits.device).triangle)
-        good, tokens = _have_a_token(logits, top), self._winners(weights, keys)
-        if filters.greedy is not None:
-            tokens = torch.where(filters.greedy[:, 0], logits.argmax(-1), tokens)
-        return _unless_bad(tokens, good, keys, settings)
+        steps = _find_steps(keys.op, logits, settings)
+        cutoff = self._search(keys.op, logits, settings, steps)
+        tokens = cutoff.last_tie[:, 0] if steps is None else self._find_winners(weigh_kept(logits, cutoff, steps), keys)
+        return _keep_tokens(tokens, [is_good_row(cutoff.mass[:, 0]), *find_good_positions(keys)])
 
-    def kept_tokens(self, op: str, logits: Tensor, settings: Settings) -> Kept:
-        with standard_floats(CPU):
-            filters = filters_of(op, settings, logits.shape[1], logits.device)
-        top, first = logits.max(-1, keepdim=True)
-        if filters is None or filters.greedy is not None:
-            is_first = torch.arange(logits.shape[1], device=logits.device) == first
-        if filters is None:
-            mask, mass = is_first, torch.full_like(first[:, 0], 2**MASS_BITS)
-        else:
-            mask, weights = kept_mask(logits, top, filters, _constants(logits.device).triangle)
-            if filters.greedy is not None:  # `where` of bools runs on the AI CPU
-                mask.bitwise_and_(~filters.greedy).bitwise_or_(is_first.bitwise_and_(filters.greedy))
-            mass = weights.mul_(mask).mul_(2.0**MASS_BITS).long().sum(-1)
-        good = (logits < math.inf).all(-1)
-        if (good_settings := settings.good_rows()) is not None:
-            good &= good_settings
-        mass.mul_(top[:, 0] >= torch.finfo(top.dtype).min)  # NO_TICKET is 0
-        return Kept(mask.contiguous(), torch.where(good, mass, INVALID_TICKET), top[:, 0].float())
+    def find_cutoffs(self, op: str, logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff:
+        steps = _find_steps(op, logits, settings)
+        cutoff = self._search(op, logits, settings, steps)
+        if needs_mass and steps is not None:  # a greedy row has its mass already
+            return with_mass(cutoff, weigh_kept(logits, cutoff, steps).long())
+        return cutoff
+
+    def _search(self, op: str, logits: Tensor, settings: Settings, steps: Steps | None) -> Cutoff:
+        """The cutoff without its mass. This route knows the basic settings, and leaves any other to the definition."""
+        if steps is not None and not all(map(settings.is_neutral, SETTINGS[len(BASIC_SETTINGS) :])):
+            return super().find_cutoffs(op, logits, settings, needs_mass=False)
+        return find_cutoffs(logits, settings.move_to(op, logits.device), steps, _constants(logits.device).triangle)
 
     def top_tokens(self, probs: Tensor, key: Key, count: int) -> Tensor:
         shard = Shard.whole(probs.shape[key.is_per_row :].numel())
@@ -154,5 +140,5 @@ class NpuSampler(PlainTorch):
             tokens = ranks.argmax(-1, keepdim=True)
         else:
             tokens = ranks.sort(descending=True, stable=True).indices[..., :count]
-        good = _are_valid(probs).bitwise_and_((probs > 0).sum(-1, dtype=torch.int32) >= count)
-        return torch.where(good[..., None], tokens, _constants(probs.device).no_token)
+        has_enough = (probs > 0).sum(-1, keepdim=True, dtype=torch.int32) >= count
+        return _keep_tokens(tokens, [_are_valid(probs)[..., None], has_enough])

@@ -17,7 +17,7 @@ from ...definition.distributions import DISTRIBUTIONS, UNIT, Draw, order_of
 from ...definition.fractions import Digits, key_for_digit
 from ...definition.line import values_per_block
 from ...definition.stream import LINE, ROUND
-from ..base import Chooser, Route
+from ..base import Route
 from ..jobs import Job, Kind
 from ..slabs import slabs
 from . import aclnn
@@ -28,8 +28,8 @@ _SLAB_BLOCKS = 2**17  # a transform holds up to 13 temporaries, here of 2 MB eac
 class CannUniform(Route):
     cost = "it takes up to 110 launches for every 500,000 values"
 
-    def __init__(self, route_for: Chooser, is_a5: bool, takes_device_keys: bool) -> None:
-        self._route_for, self.takes_device_keys = route_for, takes_device_keys
+    def __init__(self, is_a5: bool, takes_device_keys: bool) -> None:
+        self.takes_device_keys = takes_device_keys
         self.name = "aclnnInplaceUniformTensor" if takes_device_keys else "aclnnInplaceUniform"
         self._dtype = torch.float64 if is_a5 else torch.float32
         self.most_words = 32 * ROUND // self._dtype.itemsize  # 20 MB, which leaves room for CANN's workspace
@@ -39,12 +39,10 @@ class CannUniform(Route):
         return job.kind is kind and job.distribution in DISTRIBUTIONS and order_of(job.distribution) == LINE
 
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
-        count, per_block = out.numel(), values_per_block(draw)
-        blocks = math.ceil(count / per_block)
-        if 4 * blocks > self.most_words:  # the kernel can only start at element 0
-            job = Job(Kind.FILL_SHARD, draw.distribution.name)
-            self._route_for(key.op, job, out.device).fill(out, draw, key, None)
-        elif count and draw[:2] == UNIT[:2] and out.dtype is self._dtype and out.is_contiguous():
+        """The table of routes sends only fills of up to `most_words`, since the kernel can only start at element 0."""
+        count = out.numel()
+        blocks = math.ceil(count / values_per_block(draw))
+        if count and draw[:2] == UNIT[:2] and out.dtype is self._dtype and out.is_contiguous():
             self._launch(out, key)
         elif count:
 

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from ...core.box import Shard
-from ...core.key import Key, RowKeys
+from ...core.key import Key
+from ...core.row_keys import RowKeys
 from ...core.transfers import CPU
 from ...definition import sampling
+from ...definition.cutoff import find_cutoffs, weigh_kept
 from ...definition.fine_noise import COARSE_BELOW
-from ...definition.sampler_settings import Settings
+from ...definition.sampler_settings import SETTINGS, Settings
 from ...definition.stream import offset_increment
-from ...definition.tickets import tokens_of, top_tokens_of
+from ...definition.tickets import is_good_row, tokens_of, top_tokens_of
 from ..jobs import Kind, Size
 from ..plain import PlainTorch
 from .trial import EARLY_SEED, EARLY_TOKEN, LONG_ROW, OP, SMALLEST_SEED, SMALLEST_TOKEN, Bench, Trial, int64
@@ -22,6 +24,7 @@ _SHORT_ROW = 300
 _DEAD_HEATS = 48  # rows
 _TWO_TILES = 1100
 _SHORTLISTED_ROW = 20_100  # from about here on, top-k and top-p work from a shortlist of each row
+_EVERY_SETTING = Settings.of(OP, [setting.example for setting in SETTINGS], [None] * len(SETTINGS))
 
 
 def _longest_row(bench: Bench) -> int:
@@ -48,7 +51,7 @@ def _odd_weights(bench: Bench) -> Tensor:
 def _smallest_noise_races(bench: Bench) -> tuple[Tensor, int]:
     """Two rows, and their seed. The token with the smallest noise just wins, then just loses to the last token."""
     seed, token = (SMALLEST_SEED, SMALLEST_TOKEN) if bench.is_large else (EARLY_SEED, EARLY_TOKEN)
-    noise = bench.cpu.fine_noise(Key.of_ints(OP, seed), Shard.whole(_longest_row(bench)), CPU)
+    noise = bench.cpu.fine_noise(Key.of_ints(OP, seed), Shard.whole(_longest_row(bench)), CPU)[0]
     weights = (noise * 0.5).repeat(2, 1)
     weights[:, -1] = noise[-1]
     weights[:, token] = noise[token] * noise.new_tensor([1.01, 0.99])
@@ -64,7 +67,7 @@ def _dead_heats(bench: Bench) -> Iterator[tuple[Tensor, Tensor, RowKeys]]:
         return
     seeds = torch.arange(_DEAD_HEATS, device=CPU)
     keys = RowKeys(OP, seeds, torch.zeros_like(seeds), offset_increment(_SHORT_ROW))
-    filler = bench.route.filler(OP, bench.device) if isinstance(bench.route, PlainTorch) else bench.route
+    filler = bench.route.filler if isinstance(bench.route, PlainTorch) else bench.route
     noise = filler.noise_rows(keys.each(), Shard.whole(_SHORT_ROW), bench.device).cpu()
     weights = noise * torch.linspace(1.05, 1.95, len(noise), dtype=torch.float32, device=CPU)[:, None]
     yield weights.masked_fill_(noise < COARSE_BELOW, 0), noise, keys  # the samplers would refine that noise
@@ -83,10 +86,6 @@ def _move_keys(keys: RowKeys, device: torch.device) -> RowKeys:
     return keys._replace(seeds=keys.seeds.to(device), positions=keys.positions.to(device))
 
 
-def _move_settings(settings: Settings, device: torch.device) -> Settings:
-    return settings.mapped(lambda setting, values: values.to(device))
-
-
 def _probs(bench: Bench) -> Iterator[Trial]:
     route, cpu, device = bench.route, bench.cpu, bench.device
     races: list[tuple[Tensor, int | None]] = [] if bench.is_large else [(_odd_weights(bench), None)]
@@ -103,7 +102,7 @@ def _probs(bench: Bench) -> Iterator[Trial]:
     vocabulary = first_token + weights.shape[1]
     tickets = route.probs_tickets(weights.to(device), _move_keys(keys, device), first_token, vocabulary)
     want = tokens_of(cpu.probs_tickets(weights, keys, first_token, vocabulary))
-    yield Trial("a shard's tokens", route.tokens_of_probs(OP, tickets), want)
+    yield Trial("a shard's tokens", route.decide(OP, "probs", tickets), want)
 
 
 def _odd_logits_and_settings(bench: Bench) -> Iterator[tuple[Tensor, Settings]]:
@@ -121,7 +120,7 @@ def _odd_logits_and_settings(bench: Bench) -> Iterator[tuple[Tensor, Settings]]:
         top_p=logits.new_tensor([1, 0.5, 0.1, 1, 1, 0.9, 1, 0.95, 0.01, 1, 1, 1]),
         min_p=logits.new_tensor([0, 0, 0, 0.5, 1, 0.2, 0, 0.01, 0, 0, 0, 0]),
     )
-    for settings in (per_row, Settings(0.7, 50, 0.95), Settings(top_p=0.3), Settings(min_p=0.1), Settings(0.0)):
+    for settings in (per_row, _EVERY_SETTING, Settings(0.7, 50, 0.95), Settings(top_p=0.3), Settings(0.0)):
         yield logits, settings
 
 
@@ -142,25 +141,28 @@ def _logits(bench: Bench) -> Iterator[Trial]:
     races = [(logits, settings, None) for logits, settings in _logits_and_settings(bench)]
     for logits, settings, seed in (*races, (weights.log(), Settings(), finish_seed)):
         logits, keys = logits.to(bench.dtype), _row_keys(logits, seed)
-        got = bench.route.sample_logits(logits.to(device), _move_keys(keys, device), _move_settings(settings, device))
+        got = bench.route.sample_logits(logits.to(device), _move_keys(keys, device), settings.move_to(OP, device))
         want = tokens_of(bench.cpu.logits_tickets(logits, keys, settings))
         yield Trial(f"tokens of {logits.shape[1]:,}", got, want)
     for weights, noise, keys in _dead_heats(bench):
         logits = (weights.double().log() * 0.7).float()
         got = bench.route.sample_logits(logits.to(device), _move_keys(keys, device), Settings(0.7))
-        settings_of_rows = Settings(0.7).as_tensors(len(logits), CPU)
-        yield Trial("near ties", got, tokens_of(sampling.logits_tickets(logits, noise, *settings_of_rows)))
+        kept_weights = weigh_kept(logits, find_cutoffs(logits, Settings(0.7), needs_mass=False))
+        yield Trial("near ties", got, tokens_of(sampling.race(kept_weights, noise)))
 
 
 def _kept(bench: Bench) -> Iterator[Trial]:
     for logits, settings in _logits_and_settings(bench):
         logits = logits.to(bench.dtype)
-        got = bench.route.kept_tokens(OP, logits.to(bench.device), _move_settings(settings, bench.device))
-        want = bench.cpu.kept_tokens(OP, logits, settings)
-        good = tokens_of(want.mass) >= 0
+        on_device = logits.to(bench.device)
+        got = bench.route.find_cutoffs(OP, on_device, settings.move_to(OP, bench.device), needs_mass=True)
+        want = bench.cpu.find_cutoffs(OP, logits, settings, needs_mass=True)
+        good = is_good_row(want.mass[:, 0])
         yield Trial("masses", got.mass, want.mass)
-        yield Trial("the kept tokens", got.mask.cpu()[good], want.mask[good])
         yield Trial("the largest logits", got.largest.cpu()[good] + 0, want.largest[good] + 0)  # either zero
+        # Two cutoffs may differ, and still keep the same tokens.
+        kept = bench.route.mark_kept(OP, on_device, got).cpu()
+        yield Trial("the kept tokens", kept[good], bench.cpu.mark_kept(OP, logits, want)[good])
 
 
 def _top_tokens(bench: Bench) -> Iterator[Trial]:

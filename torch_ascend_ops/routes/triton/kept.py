@@ -1,59 +1,81 @@
-"""The tokens that the sampler keeps, in four launches: two for its own plan, then the mask, then each row's mass."""
+"""What filter_logits and token_logprobs ask of a cutoff: which tokens stay, and their mass."""
 
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from ...definition.sampler_settings import Settings
-from ...definition.sampling import Kept
+from ...definition.cutoff import Cutoff
 from . import launch
+from .cutoff import UNIT_MASS, weigh_kept
 from .launch import TILE, kernel, load_tile, store_tile
-from .plan import EDGE, INTS, LAST, MIN_P, REALS, ROW_TOP, TEMPERATURE, TICKET, plan_for, weigh
-from .race import INFINITY, INVALID_TICKET, with_dense_rows, workers_for
+from .tickets import INFINITY, count_workers
 from .weights import mass_of
 
 
 @kernel
-def mark_kept(
-    mask: tl.tensor, shares: tl.tensor, workers: tl.int64, ints: tl.tensor, reals: tl.tensor,
-    logits: tl.tensor, row_stride: tl.int64, rows: tl.int64, columns: tl.int64,
+def mark_tiles(
+    mask: tl.tensor, workers: tl.int64, logits: tl.tensor, row_stride: tl.int64, rows: tl.int64, columns: tl.int64,
+    largests: tl.tensor, temperatures: tl.tensor, lowests: tl.tensor, last_ties: tl.tensor, min_weights: tl.tensor,
 ) -> None:  # fmt: skip
-    """A worker takes every `workers`-th tile of a row, and its share is their mass."""
+    """A worker takes every `workers`-th tile of a row."""
     for job in range(tl.program_id(0), rows * workers, tl.num_programs(0)):
-        row, share = job // workers, tl.zeros((), tl.int64)
-        last, planned = tl.load(ints + row * INTS + LAST), reals + row * REALS
-        top, edge = tl.load(planned + ROW_TOP), tl.load(planned + EDGE)
-        temperature, min_p = tl.load(planned + TEMPERATURE), tl.load(planned + MIN_P)
+        row = job // workers
+        largest, temperature = tl.load(largests + row), tl.load(temperatures + row)
+        lowest, last_tie, min_weight = tl.load(lowests + row), tl.load(last_ties + row), tl.load(min_weights + row)
         for start in range(job % workers * TILE, columns, workers * TILE):
-            x = load_tile(logits + row * row_stride + start, columns - start, -INFINITY, TILE)
+            tile = load_tile(logits + row * row_stride + start, columns - start, -INFINITY, TILE)
             places = tl.arange(0, TILE).to(tl.float32)
-            stays, weights = weigh(x, places, last - start, top, edge, temperature, min_p)
-            store_tile(mask + row * columns + start, columns - start, tl.where(stays & (x > -INFINITY), 1.0, 0.0))
-            share += mass_of(weights)
+            stays, _weights = weigh_kept(tile, places, last_tie - start, largest, temperature, lowest, min_weight)
+            store_tile(mask + row * columns + start, columns - start, tl.where(stays, 1.0, 0.0))
+
+
+@kernel
+def weigh_tiles(
+    shares: tl.tensor, workers: tl.int64, logits: tl.tensor, row_stride: tl.int64, rows: tl.int64, columns: tl.int64,
+    largests: tl.tensor, temperatures: tl.tensor, lowests: tl.tensor, last_ties: tl.tensor, min_weights: tl.tensor,
+) -> None:  # fmt: skip
+    """A worker's share is the mass that stays in every `workers`-th tile of a row."""
+    for job in range(tl.program_id(0), rows * workers, tl.num_programs(0)):
+        row = job // workers
+        largest, temperature = tl.load(largests + row), tl.load(temperatures + row)
+        lowest, last_tie, min_weight = tl.load(lowests + row), tl.load(last_ties + row), tl.load(min_weights + row)
+        share = tl.zeros((), tl.int64)
+        for start in range(job % workers * TILE, columns, workers * TILE):
+            tile = load_tile(logits + row * row_stride + start, columns - start, -INFINITY, TILE)
+            if tl.max(tile, 0) >= lowest:
+                places = tl.arange(0, TILE).to(tl.float32)
+                _stays, weights = weigh_kept(tile, places, last_tie - start, largest, temperature, lowest, min_weight)
+                share += mass_of(weights)
         tl.store(shares + job, share)
 
 
 @kernel
-def total_kept(
-    masses: tl.tensor, largest: tl.tensor, shares: tl.tensor, workers: tl.int64,
-    ints: tl.tensor, reals: tl.tensor, rows: tl.int64,
-) -> None:  # fmt: skip
+def add_shares(masses: tl.tensor, shares: tl.tensor, workers: tl.int64, rows: tl.int64) -> None:
+    """A bad row keeps the mark that it has in `masses`."""
     for row in range(tl.program_id(0), rows, tl.num_programs(0)):
-        mass, ticket = tl.zeros((), tl.int64), tl.load(ints + row * INTS + TICKET)
+        total = tl.zeros((), tl.int64)
         for worker in range(workers):
-            mass += tl.load(shares + row * workers + worker)
-        tl.store(masses + row, tl.where(ticket == INVALID_TICKET, ticket, tl.where(ticket < 0, 0, mass)))
-        tl.store(largest + row, tl.load(reals + row * REALS + ROW_TOP))
+            total += tl.load(shares + row * workers + worker)
+        mark = tl.load(masses + row)
+        tl.store(masses + row, tl.where(mark == UNIT_MASS, total, mark))
 
 
-def kept_tokens(logits: Tensor, settings: Settings) -> Kept:
-    """`logits` is not empty."""
-    logits = with_dense_rows(logits)
-    (rows, columns), workers = logits.shape, workers_for(logits)
-    ints, reals, _, _ = plan_for(logits, None, settings)
-    mask, largest = logits.new_empty(rows, columns, dtype=torch.bool), logits.new_empty(rows, dtype=torch.float32)
-    shares, masses = (logits.new_empty(count, dtype=torch.int64) for count in (rows * workers, rows))
-    matrix = logits, logits.stride(0), rows, columns
-    launch.run(mark_kept, rows * workers, mask.view(torch.int8), shares, workers, ints, reals, *matrix)
-    launch.run(total_kept, rows, masses, largest, shares, workers, ints, reals, rows)
-    return Kept(mask, masses, largest)
+def _launch_on_tiles(function: object, out: Tensor, workers: int, logits: Tensor, cutoff: Cutoff) -> None:
+    rows, columns = logits.shape
+    fields = [each.contiguous() for each in cutoff.as_tensors()[:-1]]  # all but the mass
+    launch.run(function, rows * workers, out, workers, logits, logits.stride(0), rows, columns, *fields)
+
+
+def mark_kept(logits: Tensor, cutoff: Cutoff) -> Tensor:
+    """`logits` has dense rows, and is not empty."""
+    mask = logits.new_empty(logits.shape, dtype=torch.bool)
+    _launch_on_tiles(mark_tiles, mask.view(torch.int8), count_workers(logits), logits, cutoff)
+    return mask
+
+
+def write_masses(logits: Tensor, cutoff: Cutoff) -> None:
+    """Gives the result of `find_cutoffs` its masses, in two launches."""
+    rows, workers = len(logits), count_workers(logits)
+    shares = cutoff.mass.new_empty(rows * workers)
+    _launch_on_tiles(weigh_tiles, shares, workers, logits, cutoff)
+    launch.run(add_shares, rows, cutoff.mass, shares, workers, rows)

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from ...core.box import Shard
-from ...core.key import Key, RowKeys
+from ...core.key import Key
+from ...core.row_keys import RowKeys
 from ...core.transfers import upload
+from ...definition.cutoff import Cutoff
 from ...definition.distributions import DROPOUT, Draw
 from ...definition.sampler_settings import Settings
-from ...definition.sampling import Kept
 from ...definition.stream import DTYPES, LINE
 from ..base import Route
 from ..jobs import FILLS, Job, Kind
@@ -31,8 +32,8 @@ def is_installed_for(device: torch.device) -> bool:
     return any(Path(folder, "backends", _BACKENDS[device.type]).is_dir() for folder in folders or ())
 
 
-def _uploaded(op: str, settings: Settings, device: torch.device) -> Settings:
-    return settings.mapped(lambda setting, values: upload(op, setting.name, values, device))
+def _with_dense_rows(matrix: Tensor) -> Tensor:
+    return matrix if matrix.stride(1) == 1 else matrix.contiguous()
 
 
 def _fill_matrix(out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
@@ -72,28 +73,42 @@ class Triton(Route):
         return fold_in(seeds, ids)
 
     def probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
-        from .probs import sample_from_probs
+        from .race import race_rows
 
-        return sample_from_probs(probs, keys.move_to_device(probs.device), first_token, vocabulary, as_tokens=False)
+        keys = keys.move_to_device(probs.device)
+        return race_rows(_with_dense_rows(probs), keys, first_token, vocabulary, cutoff=None, as_tokens=False)
 
-    def tokens_of_probs(self, op: str, tickets: Tensor, first_row: int = 0) -> Tensor:
-        from .race import best_of
+    def decide(self, op: str, name: str, tickets: Tensor, first_row: int = 0) -> Tensor:
+        from .tickets import choose_best
 
-        return best_of(tickets.contiguous()[:, None], as_tokens=True) if len(tickets) else tickets.clone()
+        return choose_best(tickets.contiguous()[:, None], as_tokens=True) if len(tickets) else tickets
 
     def sample_probs(self, probs: Tensor, keys: RowKeys) -> Tensor:
-        from .probs import sample_from_probs
+        from .race import race_rows
 
-        return sample_from_probs(probs, keys.move_to_device(probs.device), 0, probs.shape[1], as_tokens=True)
+        keys = keys.move_to_device(probs.device)
+        return race_rows(_with_dense_rows(probs), keys, 0, probs.shape[1], cutoff=None, as_tokens=True)
 
     def sample_logits(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
-        from .logits import sample_from_logits
+        from .cutoff import find_cutoffs
+        from .race import race_rows
 
-        return sample_from_logits(
-            logits, keys.move_to_device(logits.device), _uploaded(keys.op, settings, logits.device)
-        )
+        keys = keys.move_to_device(logits.device)
+        logits = _with_dense_rows(logits)
+        cutoff = find_cutoffs(logits, settings.move_to(keys.op, logits.device))
+        return race_rows(logits, keys, 0, logits.shape[1], cutoff, as_tokens=True)
 
-    def kept_tokens(self, op: str, logits: Tensor, settings: Settings) -> Kept:
-        from .kept import kept_tokens
+    def find_cutoffs(self, op: str, logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff:
+        from .cutoff import find_cutoffs
+        from .kept import write_masses
 
-        return kept_tokens(logits, _uploaded(op, settings, logits.device))
+        logits = _with_dense_rows(logits)
+        cutoff = find_cutoffs(logits, settings.move_to(op, logits.device))
+        if needs_mass:
+            write_masses(logits, cutoff)
+        return cutoff
+
+    def mark_kept(self, op: str, logits: Tensor, cutoff: Cutoff) -> Tensor:
+        from .kept import mark_kept
+
+        return mark_kept(_with_dense_rows(logits), cutoff)

@@ -1,6 +1,6 @@
 """The first pass over the logits. For top-k and a narrow top-p it is nearly always the only full one.
 
-A row is cut into parts. Each gets its largest logit, and a shortlist: the four largest logits in every lane of its
+A row is split into parts. Each gets its largest logit, and a shortlist: the four largest logits in every lane of its
 tiles, with their places. Its *floor* is the largest logit left out, so the shortlist holds all that lie above that.
 """
 
@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from .launch import TILE, kernel, load_tile
-from .race import INFINITY, first_place
+from .tickets import INFINITY, first_place
 
 PART = tl.constexpr(39 * 1024)  # a quarter of a row of the stream
 SHORTLIST = tl.constexpr(4 * 1024)  # this many logits, then their places

@@ -3,16 +3,12 @@
 import triton
 import triton.language as tl
 
+from ...definition import sampling
 from .division import divide_by_scalar
 
-_LOWEST_EXPONENT = tl.constexpr(-87.0)
-_LOG2_E, _LN2_HIGH, _LN2_EXCESS, _C6, _C5, _C4, _C3 = (
-    tl.constexpr(float.fromhex(digits))
-    for digits in (
-        *("0x1.715476p+0", "0x1.63p-1", "0x1.bd0106p-13"),
-        *("0x1.6d117cp-10", "0x1.120be2p-7", "0x1.555518p-5", "0x1.5554dcp-3"),
-    )
-)
+_LOWEST_EXPONENT = tl.constexpr(sampling.LOWEST_EXPONENT)
+_LOG2_E, _LN2_HIGH, _LN2_EXCESS = map(tl.constexpr, (sampling.LOG2_E, sampling.LN2_HIGH, sampling.LN2_EXCESS))
+_C6, _C5, _C4, _C3 = map(tl.constexpr, sampling.EXP_SERIES[:4])
 
 
 @triton.jit

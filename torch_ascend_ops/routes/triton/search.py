@@ -1,4 +1,4 @@
-"""Where top-k and top-p cut a row: by bisection over the values of its logits, with no sort.
+"""The lowest logit that top-k and top-p keep: by bisection over the values of its logits, with no sort.
 
 Each step measures the tokens at or above a pivot, and moves a bound to the nearest logit, so a search takes about
 log2 of the distinct values between its bounds, and never more than 33 steps. A step reads only the shortlist of each
@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 
 from .launch import load_tile
-from .race import FEW, INFINITY
 from .survey import FACTS, FLOOR, PART, SHORTLIST, TOP, UPPER_FLOOR
+from .tickets import FEW, INFINITY
 from .weights import mass_of, weights_of
 
 _SCAN_BITS = tl.constexpr(11)
@@ -38,10 +38,12 @@ def _count(chosen: tl.tensor) -> tl.tensor:
 @triton.jit
 def _measure(
     logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
-    top: tl.tensor, temperature: tl.tensor, pivot: tl.tensor, by_mass: tl.constexpr,
+    largest: tl.tensor, temperature: tl.tensor, pivot: tl.tensor, by_mass: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
     """The count or mass of the logits at or above `pivot`, the key of their least, and that of the next below."""
-    amount, least, below = tl.zeros((), tl.int64), _key_of(top), _key_of(tl.full((), -INFINITY, tl.float32))
+    amount = tl.zeros((), tl.int64)
+    least = _key_of(largest)
+    below = _key_of(tl.full((), -INFINITY, tl.float32))
     for part in range((columns + PART - 1) // PART):
         part_top, floor = tl.load(facts + part * FACTS + TOP), tl.load(facts + part * FACTS + FLOOR)
         count = tl.minimum(columns - part * PART, PART)
@@ -52,37 +54,39 @@ def _measure(
             below = tl.maximum(below, _key_of(unread))
         for start in range(0, count, _SCAN):
             if floor < pivot:
-                x = tl.load(shortlists + part * 2 * SHORTLIST + start + tl.arange(0, _SCAN))
+                tile = tl.load(shortlists + part * 2 * SHORTLIST + start + tl.arange(0, _SCAN))
             else:
-                x = load_tile(logits + part * PART + start, count - start, -INFINITY, _SCAN)
-            reaches = x >= pivot
-            below = tl.maximum(below, _key_of(tl.max(tl.where(reaches, -INFINITY, x), 0)))
-            nearest = tl.min(tl.where(reaches, x, INFINITY), 0)
+                tile = load_tile(logits + part * PART + start, count - start, -INFINITY, _SCAN)
+            reaches = tile >= pivot
+            below = tl.maximum(below, _key_of(tl.max(tl.where(reaches, -INFINITY, tile), 0)))
+            nearest = tl.min(tl.where(reaches, tile, INFINITY), 0)
             if nearest < INFINITY:
                 least = tl.minimum(least, _key_of(nearest))
                 if by_mass:
-                    amount += mass_of(tl.where(reaches, weights_of(x, top, temperature), 0.0))
+                    amount += mass_of(tl.where(reaches, weights_of(tile, largest, temperature), 0.0))
                 else:
                     amount += _count(reaches)
     return amount, least, below
 
 
 @triton.jit
-def _search(
+def _bisect(
     logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
-    top: tl.tensor, temperature: tl.tensor, floor: tl.tensor,
+    largest: tl.tensor, temperature: tl.tensor, floor: tl.tensor,
     low: tl.tensor, from_low: tl.tensor, target: tl.tensor, by_mass: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
     """The largest logit from which on the tokens amount to `target`; that amount; and the amount above it.
 
     From the key `low` on, they amount to `from_low`, which is enough.
     """
-    high, above, listed = _key_of(top), tl.zeros((), tl.int64), _key_of(floor) + 1
+    high = _key_of(largest)
+    above = tl.zeros((), tl.int64)
+    listed = _key_of(floor) + 1  # the shortlists hold every logit from this key on
     for _ in range(_MOST_STEPS):
         if low < high:
             # First ask whether the shortlists hold enough. If so, no step reads anything else.
             pivot = _value_of(tl.where((low < listed) & (listed <= high), listed, (low + high + 1) >> 1))
-            amount, least, below = _measure(logits, columns, facts, shortlists, top, temperature, pivot, by_mass)
+            amount, least, below = _measure(logits, columns, facts, shortlists, largest, temperature, pivot, by_mass)
             if amount >= target:
                 low, from_low = least, amount
             else:
@@ -96,8 +100,8 @@ def _place_of_tie(logits: tl.tensor, columns: tl.tensor, value: tl.tensor, wante
     token = tl.zeros((), tl.int64)
     for start in range(0, columns, _SCAN):
         if wanted > 0:
-            x = load_tile(logits + start, columns - start, -INFINITY, _SCAN)
-            ties = tl.where(x == value, tl.arange(0, _SCAN).to(tl.float32), INFINITY)
+            tile = load_tile(logits + start, columns - start, -INFINITY, _SCAN)
+            ties = tl.where(tile == value, tl.arange(0, _SCAN).to(tl.float32), INFINITY)
             found = _count(ties < INFINITY)
             if found >= wanted:
                 place = tl.zeros((), tl.int32)
@@ -110,23 +114,25 @@ def _place_of_tie(logits: tl.tensor, columns: tl.tensor, value: tl.tensor, wante
 
 
 @triton.jit
-def cut(
+def search_row(
     logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
-    top: tl.tensor, temperature: tl.tensor, floor: tl.tensor, top_k: tl.tensor, top_p: tl.tensor,
+    largest: tl.tensor, temperature: tl.tensor, floor: tl.tensor, top_k: tl.tensor, top_p: tl.tensor,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
     """The lowest logit that stays, and the last token that stays with it. `floor` is the highest of the parts'."""
-    edge, last = tl.full((), -INFINITY, tl.float32), columns
+    lowest = tl.full((), -INFINITY, tl.float32)
+    last_tie = columns
     if (top_k > 0) & (top_k < columns):
-        edge, _count_from, _count_above = _search(
-            logits, columns, facts, shortlists, top, temperature, floor, _key_of(edge), columns, top_k, False
+        lowest, _count_from, _count_above = _bisect(
+            logits, columns, facts, shortlists, largest, temperature, floor, _key_of(lowest), columns, top_k, False
         )
     if top_p < 1:
-        total, least, _below = _measure(logits, columns, facts, shortlists, top, temperature, edge, True)
+        total, least, _below = _measure(logits, columns, facts, shortlists, largest, temperature, lowest, True)
         nucleus = tl.maximum((top_p * total.to(tl.float32)).to(tl.int64), 1)
-        edge, from_edge, above = _search(
-            logits, columns, facts, shortlists, top, temperature, floor, least, total, nucleus, True
+        lowest, from_lowest, above = _bisect(
+            logits, columns, facts, shortlists, largest, temperature, floor, least, total, nucleus, True
         )
-        each = mass_of(weights_of(tl.where(tl.arange(0, FEW).to(tl.float32) < 1, edge, -INFINITY), top, temperature))
-        if from_edge - each >= nucleus:
-            last = _place_of_tie(logits, columns, edge, (nucleus - above + each - 1) // each)
-    return edge, last
+        one_tie = tl.where(tl.arange(0, FEW).to(tl.float32) < 1, lowest, -INFINITY)
+        tie_mass = mass_of(weights_of(one_tie, largest, temperature))
+        if from_lowest - tie_mass >= nucleus:
+            last_tie = _place_of_tie(logits, columns, lowest, (nucleus - above + tie_mass - 1) // tie_mass)
+    return lowest, last_tie
