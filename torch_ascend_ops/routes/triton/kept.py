@@ -50,13 +50,13 @@ def weigh_tiles(
 
 
 @kernel
-def add_shares(masses: tl.tensor, shares: tl.tensor, workers: tl.int64, rows: tl.int64) -> None:
-    """A bad row keeps the mark that it has in `masses`."""
+def add_shares(masses: tl.tensor, marks: tl.tensor, shares: tl.tensor, workers: tl.int64, rows: tl.int64) -> None:
+    """A bad row keeps its mark."""
     for row in range(tl.program_id(0), rows, tl.num_programs(0)):
         total = tl.zeros((), tl.int64)
         for worker in range(workers):
             total += tl.load(shares + row * workers + worker)
-        mark = tl.load(masses + row)
+        mark = tl.load(marks + row)
         tl.store(masses + row, tl.where(mark == UNIT_MASS, total, mark))
 
 
@@ -73,9 +73,11 @@ def mark_kept(logits: Tensor, cutoff: Cutoff) -> Tensor:
     return mask
 
 
-def write_masses(logits: Tensor, cutoff: Cutoff) -> None:
+def add_masses(logits: Tensor, cutoff: Cutoff) -> Cutoff:
     """Gives the result of `find_cutoffs` its masses, in two launches."""
     rows, workers = len(logits), count_workers(logits)
     shares = cutoff.mass.new_empty(rows * workers)
     _launch_on_tiles(weigh_tiles, shares, workers, logits, cutoff)
-    launch.run(add_shares, rows, cutoff.mass, shares, workers, rows)
+    masses = torch.empty_like(cutoff.mass)
+    launch.run(add_shares, rows, masses, cutoff.mass, shares, workers, rows)
+    return cutoff._replace(mass=masses)

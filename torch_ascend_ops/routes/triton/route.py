@@ -100,13 +100,11 @@ class Triton(Route):
 
     def find_cutoffs(self, op: str, logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff:
         from .cutoff import find_cutoffs
-        from .kept import write_masses
+        from .kept import add_masses
 
         logits = _with_dense_rows(logits)
         cutoff = find_cutoffs(logits, settings.move_to(op, logits.device))
-        if needs_mass:
-            write_masses(logits, cutoff)
-        return cutoff
+        return add_masses(logits, cutoff) if needs_mass else cutoff
 
     def mark_kept(self, op: str, logits: Tensor, cutoff: Cutoff) -> Tensor:
         from .kept import mark_kept
