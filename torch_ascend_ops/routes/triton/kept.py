@@ -6,8 +6,9 @@ from torch import Tensor
 
 from ...definition.cutoff import Cutoff
 from . import launch
-from .cutoff import UNIT_MASS, weigh_kept
+from .cutoff import weigh_kept
 from .launch import TILE, kernel, load_tile, store_tile
+from .search import UNIT_MASS
 from .tickets import INFINITY, count_workers
 from .weights import mass_of
 

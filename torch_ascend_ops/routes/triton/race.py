@@ -9,8 +9,9 @@ from ...core.row_keys import RowKeys
 from ...definition.cutoff import Cutoff
 from ...definition.stream import pieces
 from . import launch
-from .cutoff import LOWEST_FINITE, weigh_kept
+from .cutoff import weigh_kept
 from .launch import TILE, kernel, load_tile
+from .search import LOWEST_FINITE
 from .tickets import (
     INFINITY,
     INVALID_TICKET,

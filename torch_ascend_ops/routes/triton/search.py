@@ -1,4 +1,4 @@
-"""The lowest logit that top-k and top-p keep: by bisection over the values of its logits, with no sort.
+"""The kernel that finds each row's cutoff: by bisection over the values of its logits, with no sort.
 
 Each step measures the tokens at or above a pivot, and moves a bound to the nearest logit, so a search takes about
 log2 of the distinct values between its bounds, and never more than 33 steps. A step reads only the shortlist of each
@@ -8,14 +8,29 @@ part whose floor lies below the pivot.
 import triton
 import triton.language as tl
 
-from .launch import load_tile
-from .survey import FACTS, FLOOR, PART, SHORTLIST, TOP, UPPER_FLOOR
-from .tickets import FEW, INFINITY
+from ...definition import cutoff, sampler_settings
+from ...definition.sampler_settings import SamplerSetting
+from .launch import kernel, load_tile, value_of
+from .survey import FACTS, FLOOR, PART, PLACE_OF_TOP, SHORTLIST, TOP, UPPER_FLOOR
+from .tickets import FEW, INFINITY, INVALID_TICKET, NO_TICKET
 from .weights import mass_of, weights_of
 
+LOWEST_FINITE = tl.constexpr(cutoff.LOWEST_FINITE)
+UNIT_MASS = tl.constexpr(cutoff.UNIT_MASS)
 _SCAN_BITS = tl.constexpr(11)
 _SCAN = tl.constexpr(2**11)
 _MOST_STEPS = tl.constexpr(33)
+
+
+def _bounds_of(setting: SamplerSetting) -> tuple[tl.constexpr, ...]:
+    """The last three arguments of `_is_within`."""
+    return tl.constexpr(setting.least), tl.constexpr(setting.most), tl.constexpr(setting.must_be_positive)
+
+
+_LEAST_T, _MOST_T, _IS_T_POSITIVE = _bounds_of(sampler_settings.TEMPERATURE)
+_LEAST_K, _MOST_K, _IS_K_POSITIVE = _bounds_of(sampler_settings.TOP_K)
+_LEAST_P, _MOST_P, _IS_P_POSITIVE = _bounds_of(sampler_settings.TOP_P)
+_LEAST_MIN_P, _MOST_MIN_P, _IS_MIN_P_POSITIVE = _bounds_of(sampler_settings.MIN_P)
 
 
 @triton.jit
@@ -114,7 +129,7 @@ def _place_of_tie(logits: tl.tensor, columns: tl.tensor, value: tl.tensor, wante
 
 
 @triton.jit
-def search_row(
+def _search_row(
     logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
     largest: tl.tensor, temperature: tl.tensor, floor: tl.tensor, top_k: tl.tensor, top_p: tl.tensor,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
@@ -136,3 +151,69 @@ def search_row(
         if from_lowest - tie_mass >= nucleus:
             last_tie = _place_of_tie(logits, columns, lowest, (nucleus - above + tie_mass - 1) // tie_mass)
     return lowest, last_tie
+
+
+@triton.jit
+def _is_within(value: tl.tensor, least: tl.constexpr, most: tl.constexpr, must_be_positive: tl.constexpr) -> tl.tensor:
+    is_allowed = (value >= least) & (value <= most)
+    if must_be_positive:
+        is_allowed = is_allowed & (value > 0)
+    return is_allowed
+
+
+@triton.jit
+def _join_parts(facts: tl.tensor, parts: tl.tensor) -> tuple[tl.tensor, ...]:
+    """A row's largest logit, the first token that has it, and the highest floor of its parts."""
+    largest = tl.full((), -INFINITY, tl.float32)
+    token = tl.zeros((), tl.int64)
+    floor = largest
+    for part in range(parts):
+        part_top = tl.load(facts + part * FACTS + TOP)
+        part_floor = tl.load(facts + part * FACTS + FLOOR)
+        place = tl.load(facts + part * FACTS + PLACE_OF_TOP).to(tl.int32).to(tl.int64)
+        token = tl.where(part_top > largest, part * PART + place, token)
+        largest = tl.where(part_top > largest, part_top, largest)
+        floor = tl.where(part_floor > floor, part_floor, floor)
+    return largest, token, floor
+
+
+@kernel
+def search_rows(
+    largest_out: tl.tensor, temperature_out: tl.tensor, lowest_out: tl.tensor,
+    last_tie_out: tl.tensor, min_weight_out: tl.tensor, mass_out: tl.tensor,
+    facts: tl.tensor, shortlists: tl.tensor,
+    logits: tl.tensor, row_stride: tl.int64, rows: tl.int64, columns: tl.int64,
+    temperatures: tl.tensor, temperature_stride: tl.int64, one_temperature: tl.float32,
+    top_ks: tl.tensor, top_k_stride: tl.int64, one_top_k: tl.int64,
+    top_ps: tl.tensor, top_p_stride: tl.int64, one_top_p: tl.float32,
+    min_ps: tl.tensor, min_p_stride: tl.int64, one_min_p: tl.float32,
+) -> None:  # fmt: skip
+    """Writes a Cutoff without its mass. The settings come in the order of SETTINGS, each as `per_row` gives it."""
+    parts = (columns + PART - 1) // PART
+    for row in range(tl.program_id(0), rows, tl.num_programs(0)):
+        temperature = value_of(row, temperatures, temperature_stride, one_temperature)
+        top_k = value_of(row, top_ks, top_k_stride, one_top_k)
+        top_p = value_of(row, top_ps, top_p_stride, one_top_p)
+        min_p = value_of(row, min_ps, min_p_stride, one_min_p)
+        row_facts = facts + row * parts * FACTS
+        largest, last_tie, floor = _join_parts(row_facts, parts)
+
+        is_good = (largest < INFINITY) & _is_within(temperature, _LEAST_T, _MOST_T, _IS_T_POSITIVE)
+        is_good = is_good & _is_within(top_k, _LEAST_K, _MOST_K, _IS_K_POSITIVE)
+        is_good = is_good & _is_within(top_p, _LEAST_P, _MOST_P, _IS_P_POSITIVE)
+        is_good = is_good & _is_within(min_p, _LEAST_MIN_P, _MOST_MIN_P, _IS_MIN_P_POSITIVE)
+        mass = tl.where(largest > -INFINITY, tl.full((), UNIT_MASS, tl.int64), NO_TICKET)
+        mass = tl.where(is_good, mass, INVALID_TICKET)
+
+        lowest = largest  # a greedy row keeps its first largest logit
+        if (mass == UNIT_MASS) & (temperature > 0):
+            lowest, last_tie = _search_row(
+                logits + row * row_stride, columns, row_facts, shortlists + row * parts * 2 * SHORTLIST,
+                largest, temperature, floor, top_k, top_p,
+            )  # fmt: skip
+        tl.store(largest_out + row, largest)
+        tl.store(temperature_out + row, temperature)
+        tl.store(lowest_out + row, tl.where(lowest > LOWEST_FINITE, lowest, LOWEST_FINITE))
+        tl.store(last_tie_out + row, last_tie)
+        tl.store(min_weight_out + row, min_p)
+        tl.store(mass_out + row, mass)
