@@ -91,6 +91,7 @@ FILTERS = st.tuples(
     st.sampled_from([0, 0, 1, 50, 900]),
     st.sampled_from([1.0, 1e-3, 0.5, 0.95, 1 - 2**-24]),
     st.sampled_from([0.0, 1e-45, 1e-3, 0.5, 0.999, 1.0]),
+    st.booleans(),
 )
 
 

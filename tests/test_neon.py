@@ -133,7 +133,7 @@ def test_awkward_rows(pipe, columns, dtype):
         return [tickets(pipe, "logits", logits, seeds, 0 * seeds, *settings)]
 
     settings = [(1.0, 0, 1.0), (0.0, 0, 1.0), (0.7, 5, 0.9), (1.0, 0, 0.01), (1e-42, 900, 0.3), (3e38, 0, 0.5)]
-    settings.append((0.7, 0, 0.95, 0.05))
+    settings += (0.7, 0, 0.95, 0.05), (2.0, 9, 0.8, 0.3, True)
     check_logits(sample, columns, dtype, 1, settings)
 
     def keep(logits, settings):

@@ -4,7 +4,7 @@
 // that they do is raise the lowest logit that stays. No weight is stored, and most are never computed.
 
 // The places of the settings in SETTINGS of definition/sampler_settings.py.
-enum SettingPlace { kTemperature, kTopK, kTopP, kMinP };
+enum SettingPlace { kTemperature, kTopK, kTopP, kMinP, kMinPFirst };
 
 constexpr float kLowestFinite = std::numeric_limits<float>::lowest();
 constexpr int64_t kUnitMass = int64_t{1} << 38;  // that of a row's largest logit
@@ -111,11 +111,13 @@ class CutoffFinder {
       cutoff.last_tie = nth_token_with(cutoff.largest, 1);
     } else {
       const double top_k = settings[kTopK].of(r);
+      const float min_p = settings[kMinP].of(r);
+      if (settings[kMinPFirst].of(r)) cutoff.min_weight = min_p;  // top-k and top-p then see only what it leaves
       if (top_k > 0 && top_k < columns_) apply_top_k(cutoff, top_k);
       top_p_ = settings[kTopP].of(r);
       before_top_p_ = cutoff;
       total_ = 0;
-      cutoff.min_weight = settings[kMinP].of(r);
+      cutoff.min_weight = min_p;
     }
     return cutoff;
   }
@@ -127,7 +129,7 @@ class CutoffFinder {
     const int64_t nucleus = nucleus_of(top_p_, total());
     // Tokens this light could not all together fill what the nucleus leaves.
     const float too_light = weights.lowest_with((total() - nucleus) * 0x1p-38 / columns_);
-    const int64_t count = candidates_.gather(row_, std::max(cutoff.lowest, too_light));
+    const int64_t count = gather(before_top_p_, too_light);
     const Selected last = candidates_.select<Mass>(count, nucleus, weights.softmax);
     cutoff.lowest = last.value;
     cutoff.last_tie = nth_token_with(last.value, last.ties);
@@ -161,10 +163,28 @@ class CutoffFinder {
   }
 
  private:
+  // Lists as candidates the logits that stay, from `lowest` up, and says how many there are. All ties must stay.
+  int64_t gather(const Cutoff& cutoff, float lowest) {
+    const KeptWeights weights(cutoff);
+    const int64_t count = candidates_.gather(row_, std::max(lowest, weights.lowest(0)));
+    if (cutoff.min_weight == 0) return count;
+    float* list = candidates_.values();
+    int64_t kept = 0;
+    store(list + count, splat<F32>(KeptWeights::kNothing));
+    for (int64_t i = 0; i < count; i += kWidth) {
+      const F32 logits = load<F32>(list + i);
+      const Mask stays = less(weights.keeps(logits, U32{}), I32{});
+      store(list + kept, compress((U32)logits, stays));
+      kept += count_of(stays);
+    }
+    return kept;
+  }
+
   // Ties with the k-th largest logit stay.
   void apply_top_k(Cutoff& cutoff, int64_t k) {
-    const float bound = bound_on_kth_largest(k);
-    const int64_t count = candidates_.gather(row_, next_above(bound));
+    // The bound counts every token, so it does not hold for those that min-p leaves.
+    const float bound = cutoff.min_weight > 0 ? -kInfinity : bound_on_kth_largest(k);
+    const int64_t count = gather(cutoff, next_above(bound));
     cutoff.lowest = count < k ? std::max(bound, kLowestFinite) : candidates_.select<Count>(count, k).value;
   }
 

@@ -185,7 +185,8 @@ def test_settings_for_each_row(dtype):
     temperature = torch.tensor([0, 1, 0.5, 2, 3e38, 1, 1e-40, 0.7])
     top_k, top_p = torch.tensor([0, -1, 7, 9, 1199, 2, 2**62, 50]), torch.tensor([1, 1, 1, 0.5, 0.3, 0.9, 1e-30, 0.95])
     min_p = torch.tensor([1, 0.3, 0, 0.6, 0, 1, 0, 0.2])
-    assert_same_tokens(logits, Settings(temperature, top_k, top_p, min_p))
+    for min_p_first in (False, True):
+        assert_same_tokens(logits, Settings(temperature, top_k, top_p, min_p, min_p_first))
 
 
 def test_a_bad_row_or_setting_gives_no_token():
@@ -209,7 +210,14 @@ TOP_PS = st.sampled_from([1.0, 1 - 2.0**-24, 0.5, 0.25, 1e-45]) | st.floats(2.0*
 @some_examples
 @given(
     st.lists(st.sampled_from(EDGY) | st.floats(-8, 8, width=32), min_size=1, max_size=24),
-    st.builds(Settings, TEMPERATURES, st.integers(-1, 12), TOP_PS, st.sampled_from([0.0, 1e-45, 0.05, 0.5, 1.0])),
+    st.builds(
+        Settings,
+        TEMPERATURES,
+        st.integers(-1, 12),
+        TOP_PS,
+        st.sampled_from([0.0, 1e-45, 0.05, 0.5, 1.0]),
+        st.booleans(),
+    ),
 )
 def test_any_short_row(row, chosen):
     assert_same_tokens(torch.tensor(row).expand(2 if IS_INTERPRETED else 16, -1), chosen)
@@ -241,6 +249,7 @@ def test_long_rows(kind, dtype, device):
     top_k, top_p = torch.tensor([0, 0, 12, 50, 50, 0, 5000, 0]), torch.tensor([1, 1, 1, 0.95, 0.95, 0.9, 0.8, 0.4])
     logits = long_rows(kind, 8, LANES + 9000).to(dtype)
     assert_same_tokens(logits, Settings(temperature, top_k, top_p), definition=NATIVE_CPU)
+    assert_same_tokens(logits[:4], Settings(2.0, top_k[4:], top_p[4:], 0.02, True), definition=NATIVE_CPU)
 
 
 @emulated

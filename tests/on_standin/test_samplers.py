@@ -67,6 +67,8 @@ def test_the_other_functions():
         lambda x: ao.multinomial(x, 70, [1, -2, 3], replacement=True),
         lambda x: ao.gumbel_softmax(x, [1, -2, 3], 4),
         lambda x: ao.filter_logits(x, 0.7, 20, 0.9, 0.5),
+        lambda x: ao.filter_logits(x, 0.7, 20, 0.9, 0.5, min_p_first=True),
+        lambda x: ao.token_logprobs(x, x.argmax(-1), 0.7, 0, 0.9, 0.5, min_p_first=True),
         lambda x: ao.stateless_randperm(99, 1, dtype=torch.int32, device=x.device),
         lambda x: ao.gumbel_softmax(x, 1, hard=True),
         lambda x: ao.gumbel_softmax(x, 1, 4, 0.5),

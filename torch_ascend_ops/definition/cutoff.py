@@ -143,7 +143,10 @@ def find_cutoffs(logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff
     logits = logits.float()
     cutoff = start_cutoff(logits, logits.amax(1, keepdim=True), settings)
     if not (settings.is_neutral(TOP_K) and settings.is_neutral(TOP_P)):
-        ranked, tokens = logits.sort(dim=1, descending=True, stable=True)
+        candidates = logits
+        if settings.min_p_first and cutoff.min_weight is not None:
+            candidates = logits.masked_fill(_weigh(logits, cutoff) < cutoff.min_weight, -math.inf)
+        ranked, tokens = candidates.sort(dim=1, descending=True, stable=True)
         if not settings.is_neutral(TOP_K):
             cutoff = _apply_top_k(cutoff, ranked, settings.as_column(TOP_K, len(logits), logits.device))
         if not settings.is_neutral(TOP_P):

@@ -22,7 +22,7 @@ _SMALLEST_FLOAT32 = 2.0**-149
 
 class SamplerSetting(NamedTuple):
     name: str
-    dtype: torch.dtype
+    dtype: torch.dtype  # a bool is one value for all rows, and never a tensor
     neutral: float  # what None means
     allowed: str  # the bounds in words, for an error
     least: float
@@ -67,11 +67,12 @@ TOP_P = SamplerSetting(
     "top_p", torch.float32, 1.0, "in (0, 1], in float32 too", least=0.0, most=1.0, example=0.8, must_be_positive=True
 )
 MIN_P = SamplerSetting("min_p", torch.float32, 0.0, "in [0, 1]", least=0.0, most=1.0, example=0.05)
+MIN_P_FIRST = SamplerSetting("min_p_first", torch.bool, False, "True or False", least=0, most=1, example=True)
 
 # Those that sample_from_logits takes, in its order. transformers has them under the same names.
 BASIC_SETTINGS = (TEMPERATURE, TOP_K, TOP_P, MIN_P)
 # Graphs and the C++ kernel know a setting by its place here, so new ones go at the end.
-SETTINGS = (*BASIC_SETTINGS,)
+SETTINGS = (*BASIC_SETTINGS, MIN_P_FIRST)
 
 
 class Settings(NamedTuple):
@@ -81,6 +82,7 @@ class Settings(NamedTuple):
     top_k: int | Tensor = int(TOP_K.neutral)
     top_p: float | Tensor = TOP_P.neutral
     min_p: float | Tensor = MIN_P.neutral
+    min_p_first: bool = False
 
     @classmethod
     def of(cls, op: str, numbers: Sequence[float], tensors: Sequence[Tensor | None]) -> "Settings":
@@ -91,6 +93,8 @@ class Settings(NamedTuple):
             raise InvalidArgumentError(op, f"{problem}, and this version knows only {known}; upgrade torch_ascend_ops")
         values: list[Any] = []
         for setting, number, tensor in zip(SETTINGS, numbers, tensors):
+            if tensor is not None and setting.dtype is torch.bool:
+                raise InvalidArgumentError(op, f"in a graph, {setting.name} must be a number, got a tensor")
             if tensor is not None:
                 values.append(tensor)
             else:  # a schema's float may have rounded an integer up, past int64

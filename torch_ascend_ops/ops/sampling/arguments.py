@@ -79,8 +79,16 @@ def _tensor_of(numbers: list[Any], dtype: torch.dtype, device: torch.device) -> 
         return floats_tensor(numbers, dtype, device)
 
 
+def _as_flag(op: str, setting: SamplerSetting, value: Any) -> bool:
+    if isinstance(value, Tensor) or is_many(value) or value not in (None, False, True):
+        raise InvalidArgumentError(op, f"{setting.name} must be {setting.allowed}, for all rows; got {shown(value)}")
+    return bool(setting.neutral if value is None else value)
+
+
 def as_setting(op: str, setting: SamplerSetting, value: Any, rows: Tensor) -> Any:
     """One number, or a tensor with a value for each row."""
+    if setting.dtype is torch.bool:
+        return _as_flag(op, setting, value)
     value = as_traced(value)
     if isinstance(value, Tensor):
         if not setting.dtype.is_floating_point:
@@ -185,6 +193,8 @@ def _flatten_keys(op: str, matrix: Tensor, seeds: Any, positions: Any, needs_noi
 
 def _flatten_settings(op: str, matrix: Tensor, typed: Sequence[Any]) -> list[Any]:
     def flatten(setting: SamplerSetting, value: Any) -> Any:
+        if setting.dtype is torch.bool:
+            return value
         aligned = _align_dims(op, setting.name, value, matrix, lambda items: as_setting(op, setting, items, matrix))
         return _flatten_aligned(aligned, matrix)
 

@@ -223,6 +223,8 @@ def filter_logits(
     top_k: Ints | None = None,
     top_p: Floats | None = None,
     min_p: Floats | None = None,
+    *,
+    min_p_first: bool = False,
 ) -> Tensor:
     """Divides logits by the temperature, and sets those of the tokens that the sampler removes to -inf.
 
@@ -234,6 +236,7 @@ def filter_logits(
         top_k: Keeps the k largest logits, and any that equal the k-th. None, 0 and -1 keep all.
         top_p: Keeps the likeliest tokens until they hold this share of the mass, in (0, 1].
         min_p: Removes the tokens that are less likely than this times the likeliest, in [0, 1].
+        min_p_first: Whether min-p comes before top-k and top-p, as in vLLM, and not after them. One bool for all rows.
 
     Returns:
         float32 logits of the same shape, differentiable in `logits`. A bad row raises on a CPU, and is NaN elsewhere.
@@ -242,7 +245,7 @@ def filter_logits(
         >>> ao.filter_logits(torch.tensor([0.0, 1.0, 2.0, 3.0]), temperature=0.5, top_k=2)
         tensor([-inf, -inf, 4., 6.])
     """
-    settings = temperature, top_k, top_p, min_p
+    settings = temperature, top_k, top_p, min_p, min_p_first
     if not is_dynamo_compiling() and (filtered := _FILTER.try_run(logits, (), settings)) is not None:
         return filtered
     rows = as_scored_rows(FILTER_OP, logits, (), settings)
@@ -256,6 +259,8 @@ def token_logprobs(
     top_k: Ints | None = None,
     top_p: Floats | None = None,
     min_p: Floats | None = None,
+    *,
+    min_p_first: bool = False,
 ) -> Tensor:
     """The log-probability with which the sampler draws each row's token: -inf if it never does.
 
@@ -268,6 +273,7 @@ def token_logprobs(
         top_k: Keeps the k largest logits, and any that equal the k-th. None, 0 and -1 keep all.
         top_p: Keeps the likeliest tokens until they hold this share of the mass, in (0, 1].
         min_p: Removes the tokens that are less likely than this times the likeliest, in [0, 1].
+        min_p_first: Whether min-p comes before top-k and top-p, as in vLLM, and not after them. One bool for all rows.
 
     Returns:
         float32 values of shape `[...]`, differentiable in `logits`. A bad row raises on a CPU, and is NaN elsewhere.
@@ -277,7 +283,7 @@ def token_logprobs(
         >>> ao.token_logprobs(logits, tokens=[3, 0], top_k=2)
         tensor([-0.6931,    -inf])
     """
-    settings = temperature, top_k, top_p, min_p
+    settings = temperature, top_k, top_p, min_p, min_p_first
     if not is_dynamo_compiling() and (logprobs := _LOGPROBS.try_run(logits, (tokens,), settings)) is not None:
         return logprobs
     rows = as_scored_rows(LOGPROBS_OP, logits, (tokens,), settings)

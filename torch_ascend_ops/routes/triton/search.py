@@ -53,9 +53,12 @@ def _count(chosen: tl.tensor) -> tl.tensor:
 @triton.jit
 def _measure(
     logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
-    largest: tl.tensor, temperature: tl.tensor, pivot: tl.tensor, by_mass: tl.constexpr,
+    largest: tl.tensor, temperature: tl.tensor, min_weight: tl.tensor, pivot: tl.tensor, by_mass: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
-    """The count or mass of the logits at or above `pivot`, the key of their least, and that of the next below."""
+    """The count or mass of the logits at or above `pivot`, the key of their least, and that of the next below.
+
+    A logit that weighs less than `min_weight` adds nothing.
+    """
     amount = tl.zeros((), tl.int64)
     least = _key_of(largest)
     below = _key_of(tl.full((), -INFINITY, tl.float32))
@@ -78,7 +81,10 @@ def _measure(
             if nearest < INFINITY:
                 least = tl.minimum(least, _key_of(nearest))
                 if by_mass:
-                    amount += mass_of(tl.where(reaches, weights_of(tile, largest, temperature), 0.0))
+                    weights = weights_of(tile, largest, temperature)
+                    amount += mass_of(tl.where(reaches & (weights >= min_weight), weights, 0.0))
+                elif min_weight > 0:
+                    amount += _count(reaches & (weights_of(tile, largest, temperature) >= min_weight))
                 else:
                     amount += _count(reaches)
     return amount, least, below
@@ -87,7 +93,7 @@ def _measure(
 @triton.jit
 def _bisect(
     logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
-    largest: tl.tensor, temperature: tl.tensor, floor: tl.tensor,
+    largest: tl.tensor, temperature: tl.tensor, min_weight: tl.tensor, floor: tl.tensor,
     low: tl.tensor, from_low: tl.tensor, target: tl.tensor, by_mass: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
     """The largest logit from which on the tokens amount to `target`; that amount; and the amount above it.
@@ -101,7 +107,9 @@ def _bisect(
         if low < high:
             # First ask whether the shortlists hold enough. If so, no step reads anything else.
             pivot = _value_of(tl.where((low < listed) & (listed <= high), listed, (low + high + 1) >> 1))
-            amount, least, below = _measure(logits, columns, facts, shortlists, largest, temperature, pivot, by_mass)
+            amount, least, below = _measure(
+                logits, columns, facts, shortlists, largest, temperature, min_weight, pivot, by_mass
+            )
             if amount >= target:
                 low, from_low = least, amount
             else:
@@ -132,19 +140,36 @@ def _place_of_tie(logits: tl.tensor, columns: tl.tensor, value: tl.tensor, wante
 def _search_row(
     logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
     largest: tl.tensor, temperature: tl.tensor, floor: tl.tensor, top_k: tl.tensor, top_p: tl.tensor,
+    min_weight: tl.tensor,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
-    """The lowest logit that stays, and the last token that stays with it. `floor` is the highest of the parts'."""
+    """The lowest logit that stays, and the last token that stays with it. `floor` is the highest of the parts'.
+
+    Top-k and top-p see only the tokens that weigh `min_weight`.
+    """
     lowest = tl.full((), -INFINITY, tl.float32)
     last_tie = columns
     if (top_k > 0) & (top_k < columns):
         lowest, _count_from, _count_above = _bisect(
-            logits, columns, facts, shortlists, largest, temperature, floor, _key_of(lowest), columns, top_k, False
+            logits,
+            columns,
+            facts,
+            shortlists,
+            largest,
+            temperature,
+            min_weight,
+            floor,
+            _key_of(lowest),
+            columns,
+            top_k,
+            False,
         )
     if top_p < 1:
-        total, least, _below = _measure(logits, columns, facts, shortlists, largest, temperature, lowest, True)
+        total, least, _below = _measure(
+            logits, columns, facts, shortlists, largest, temperature, min_weight, lowest, True
+        )
         nucleus = tl.maximum((top_p * total.to(tl.float32)).to(tl.int64), 1)
         lowest, from_lowest, above = _bisect(
-            logits, columns, facts, shortlists, largest, temperature, floor, least, total, nucleus, True
+            logits, columns, facts, shortlists, largest, temperature, min_weight, floor, least, total, nucleus, True
         )
         one_tie = tl.where(tl.arange(0, FEW).to(tl.float32) < 1, lowest, -INFINITY)
         tie_mass = mass_of(weights_of(one_tie, largest, temperature))
@@ -187,6 +212,7 @@ def search_rows(
     top_ks: tl.tensor, top_k_stride: tl.int64, one_top_k: tl.int64,
     top_ps: tl.tensor, top_p_stride: tl.int64, one_top_p: tl.float32,
     min_ps: tl.tensor, min_p_stride: tl.int64, one_min_p: tl.float32,
+    _no_flags: tl.tensor, _flag_stride: tl.int64, min_p_first: tl.int64,
 ) -> None:  # fmt: skip
     """Writes a Cutoff without its mass. The settings come in the order of SETTINGS, each as `per_row` gives it."""
     parts = (columns + PART - 1) // PART
@@ -209,7 +235,7 @@ def search_rows(
         if (mass == UNIT_MASS) & (temperature > 0):
             lowest, last_tie = _search_row(
                 logits + row * row_stride, columns, row_facts, shortlists + row * parts * 2 * SHORTLIST,
-                largest, temperature, floor, top_k, top_p,
+                largest, temperature, floor, top_k, top_p, tl.where(min_p_first != 0, min_p, 0.0),
             )  # fmt: skip
         tl.store(largest_out + row, largest)
         tl.store(temperature_out + row, temperature)
