@@ -50,30 +50,15 @@ def cost_of(call: Callable[[], object]) -> Cost:
     )
 
 
-def prove_routes() -> None:
-    """With real kernels, so that idle ones can do for the counting."""
-    x, seed = torch.ones(1, 8).to(DEVICE), torch.zeros(1, dtype=torch.int64).to(DEVICE)
-    ao.sample_from_logits(x, seed, seed), ao.sample_from_probs(x, seed, seed), ao.multinomial(x, 2, seed)
-    ao.fold_in(seed, seed), ao.token_logprobs(x, seed), ao.multinomial(x, 2, seed, replacement=True)
-    with shard_of(x, 1, 1, 2) as sharded:
-        ao.stateless_exponential_(sharded, seed)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rows", type=int, default=64)
-    parser.add_argument("--vocabulary", type=int, default=151_936)
-    parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], default="float32")
-    options = parser.parse_args()
-    rows, vocabulary = options.rows, options.vocabulary
-    logits = torch.rand(rows, vocabulary).to(getattr(torch, options.dtype)).to(DEVICE)
+def calls_on(logits: torch.Tensor) -> dict[str, Callable[[], object]]:
+    rows = len(logits)
     seeds, positions = torch.arange(rows).to(DEVICE), torch.zeros(rows, dtype=torch.int64).to(DEVICE)
     on_device = [torch.full((rows,), value).to(DEVICE) for value in (0.7, 50, 0.95)]
 
     def step(*settings: object) -> Callable[[], object]:
         return lambda: ao.sample_from_logits(logits, seeds, positions, *settings)  # type: ignore[arg-type]
 
-    calls = {
+    return {
         "temperature 0.7, top-k 50, top-p 0.95": step(0.7, 50, 0.95),
         "the same, as tensors on the device": step(*on_device),
         "temperature and top-p": step(0.7, None, 0.95),
@@ -89,15 +74,30 @@ def main() -> None:
         "the same at temperature 1": lambda: ao.filter_logits(logits, 1.0, 50, 0.95),
         "fold_in": lambda: ao.fold_in(seeds, positions),
     }
-    prove_routes()
-    ranks, local = 8, torch.empty(rows, vocabulary // 8, device=DEVICE)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", type=int, default=64)
+    parser.add_argument("--vocabulary", type=int, default=151_936)
+    parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], default="float32")
+    options = parser.parse_args()
+    rows, vocabulary = options.rows, options.vocabulary
+    logits = torch.rand(rows, vocabulary).to(getattr(torch, options.dtype)).to(DEVICE)
+    ranks = 8
+    local = torch.empty(rows, vocabulary // ranks, device=DEVICE)
+    seed = torch.zeros(1, dtype=torch.int64).to(DEVICE)
+    # A route's proof needs kernels that work, and a row of the real length. Idle ones then do for the counting.
+    for call in calls_on(logits[:2]).values():
+        call()
+    with shard_of(local, 1, ranks - 1, ranks) as sharded:
+        of_shard = cost_of(lambda: ao.stateless_exponential_(sharded, seed))
+    calls = calls_on(logits)
     with control.switched(idle_kernels=1):
         costs = {name: cost_of(call) for name, call in calls.items()}
-        with shard_of(local, 1, ranks - 1, ranks) as sharded:
-            of_shard = cost_of(lambda: ao.stateless_exponential_(sharded, seeds[0]))
 
     machine = f"{torch.npu.get_device_name()} with CANN {os.environ['STANDIN_RELEASE']}"
-    through = route_for("decode_step", Job(Kind.LOGITS), DEVICE).name
+    through = route_for("decode_step", Job.of(Kind.LOGITS, logits), DEVICE).name
     table(
         f"{rows} x {vocabulary:,} {options.dtype}, seeds and positions on the device. {machine}, through {through}",
         ["Call", "Launches", "Scratch, in sizes of the logits", "Full sorts", "On the AI CPU", "Syncs"],

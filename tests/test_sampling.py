@@ -16,7 +16,9 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 import torch_ascend_ops as ao
 from torch_ascend_ops.definition import sampling as plain
 from torch_ascend_ops.definition import stream
+from torch_ascend_ops.definition.fine_noise import list_noise_pieces
 from torch_ascend_ops.routes import plain as plain_route
+from torch_ascend_ops.routes.choice import forget_choices
 
 P = torch.tensor([[0.1, 0.2, 0.3, 0.4]])
 WEIGHTS = {
@@ -96,7 +98,20 @@ def test_tokens_are_the_definitions(backend, dtype):
     assert_same(ao.sample_from_probs(probs, seeds, positions), oracle.tokens(probs, seeds, positions))
 
 
-def test_a_row_above_the_piece_limit(backend, monkeypatch):
+@pytest.fixture
+def nothing_remembered():
+    """For a test that changes what plans and caches take for granted."""
+
+    def forget():
+        forget_choices()
+        list_noise_pieces.cache_clear()
+
+    forget()
+    yield
+    forget()
+
+
+def test_a_row_above_the_piece_limit(backend, monkeypatch, nothing_remembered):
     monkeypatch.setattr(stream, "piece_limit", lambda dtype: 2**10)
     monkeypatch.setattr(plain_route, "piece_limit", stream.piece_limit)
     probs = torch.rand(8, 2**11)

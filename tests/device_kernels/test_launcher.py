@@ -166,6 +166,7 @@ def test_a_repeated_call_runs_at_most_50_of_our_functions(as_tensors):
     settings = [torch.full((2,), each).npu() if as_tensors else each for each in (0.7, 50, 0.95)]
     probs = logits.float().abs()
     assert 10 < count_our_functions(lambda: ao.sample_from_logits(logits, seeds, positions, *settings)) <= 50
+    assert count_our_functions(lambda: ao.sample_from_logits(logits, [1, 2], 3, 0.7, 50, 0.95)) <= 50
     assert 10 < count_our_functions(lambda: ao.sample_from_probs(probs, seeds, positions)) <= 50
 
 

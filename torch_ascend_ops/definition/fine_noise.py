@@ -3,18 +3,26 @@
 The stream stops at 2**-24, which would leave a very light token no chance. docs/sampling.md has the formula.
 """
 
+import functools
+
 import torch
 from torch import Tensor
 
 from ..core.box import Box, Shard
 from .division import divide_moderate_
-from .stream import ROUND
+from .stream import ROUND, Piece, pieces
 
 CELL = 2.0**-24
 COARSE_BELOW = 2.0**-12
 GROUP = 128  # tokens that share their place in the cell, so that a kernel can rule them out together
 PLACES = 2**22
 GOLDEN_STEP = 2_592_223  # PLACES over the golden ratio
+
+
+@functools.lru_cache(256)
+def list_noise_pieces(total: int, begin: int, end: int) -> tuple[Piece, ...]:
+    """The pieces of a fill of `total` values of noise that hold any of those from `begin` to `end`."""
+    return tuple(pieces(total, torch.float32, begin, end))
 
 
 def after(total: int) -> tuple[Shard, int]:
@@ -38,12 +46,13 @@ def steps_for(box: Box, device: torch.device) -> Tensor:
 
 def places(following: Tensor, steps: Tensor) -> Tensor:
     """Uniform in (0, 1). The last dim of `following` has the two values after the noise."""
-    a, b = following[..., :1], following[..., 1:]
-    share = divide_moderate_(a.clone(), a + b)
+    first, second = following[..., :1], following[..., 1:]
+    share = divide_moderate_(first.clone(), first + second)
     return ((share + 2) + steps).frac_()  # adding 2 rounds to a multiple of 1 / PLACES
 
 
 def spread(noise: Tensor, place: Tensor) -> Tensor:
+    """Moves each coarse value to its place in its cell."""
     # The lowest cell reaches down to 0, because the stream clamps there.
     fine = torch.where(noise < 1.5 * CELL, place * (1.5 * CELL), noise + (place - 0.5) * CELL)
     return torch.where(noise < COARSE_BELOW, fine, noise)

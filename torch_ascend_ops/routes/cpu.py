@@ -12,8 +12,9 @@ from ..core.key import Key
 from ..core.row_keys import RowKeys
 from ..definition.cutoff import Cutoff
 from ..definition.distributions import BERNOULLI_OF_TENSOR, EXPONENTIAL, FLOAT64_FORMS, NOISE, Draw
+from ..definition.fine_noise import list_noise_pieces
 from ..definition.sampler_settings import SETTINGS, Settings
-from ..definition.stream import DTYPES, Piece, WordOrder, pieces
+from ..definition.stream import DTYPES, WordOrder, pieces
 from ..definition.tickets import decide_top, refuse_bad_rows
 from .base import BoundFill
 from .jobs import Job
@@ -46,11 +47,6 @@ def describe_matrix(rows: Tensor) -> tuple[int, int, torch.Size, tuple[int, ...]
 
 def _describe_settings(settings: Settings) -> list[float | tuple[int, int]]:
     return [(value.data_ptr(), value.stride(0)) if isinstance(value, Tensor) else value for value in settings]
-
-
-@functools.lru_cache(256)
-def _list_pieces(total: int, begin: int, end: int) -> list[Piece]:
-    return list(pieces(total, torch.float32, begin, end))
 
 
 @functools.lru_cache(256)
@@ -141,7 +137,7 @@ class NativeCpu(PlainTorch):
     def probs_tickets(self, probs: Tensor, keys: RowKeys, first_token: int, vocabulary: int) -> Tensor:
         seeds, positions = keys.seeds.contiguous(), keys.positions.contiguous()
         streams = seeds.data_ptr(), positions.data_ptr(), keys.increment
-        our_pieces = _list_pieces(vocabulary, first_token, first_token + probs.shape[1])
+        our_pieces = list_noise_pieces(vocabulary, first_token, first_token + probs.shape[1])
         best = None
         for piece in our_pieces:
             first = max(piece.begin, first_token)
@@ -168,7 +164,7 @@ class NativeCpu(PlainTorch):
         total = rows.numel() // len(seeds)  # the elements of one fill
         tickets = probs.new_empty((*probs.shape[:-1], count), dtype=torch.int64)
         _cpu.current_kernels().top_tickets(
-            describe_matrix(rows), seeds, key.offset, _list_pieces(total, 0, total), count, tickets.data_ptr()
+            describe_matrix(rows), seeds, key.offset, list_noise_pieces(total, 0, total), count, tickets.data_ptr()
         )
         return tickets
 

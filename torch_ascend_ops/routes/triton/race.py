@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...core.row_keys import RowKeys
 from ...definition.cutoff import Cutoff
-from ...definition.stream import pieces
+from ...definition.fine_noise import list_noise_pieces
 from . import launch
 from .cutoff import weigh_kept
 from .launch import TILE, kernel, load_tile
@@ -136,7 +136,7 @@ def race_rows(
     rows, columns = values.shape
     workers = count_workers(values)
     end_token = first_token + columns
-    our_pieces = list(pieces(vocabulary, torch.float32, first_token, end_token))
+    our_pieces = list_noise_pieces(vocabulary, first_token, end_token)
     tickets = values.new_empty((rows, len(our_pieces) * workers), dtype=torch.int64)
     seeds, positions = keys.seeds, keys.positions
     streams = seeds, seeds.stride(0), positions, positions.stride(0), keys.last_position, keys.increment // 4
