@@ -44,7 +44,7 @@ inline Split split(F32 x) {
 }
 
 constexpr float kExactLogSeries[] = {0x1.6fccc8p-4f, -0x1.277688p-3f, 0x1.30d188p-3f, -0x1.52fb1p-3f,
-                                0x1.98da1ap-3f, -0x1.0006c6p-2f, 0x1.5556e8p-2f, -0x1.fffff4p-2f};
+                                     0x1.98da1ap-3f, -0x1.0006c6p-2f, 0x1.5556e8p-2f, -0x1.fffff4p-2f};
 
 // `series` is the polynomial of `kExactLogSeries` at `x.f`.
 [[gnu::always_inline]] inline F32 finish_log(F32 series, const Split& x) {

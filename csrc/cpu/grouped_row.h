@@ -83,7 +83,8 @@ class GroupedRow {
     const F32 merged = merge(merge(four[0], four[1]), merge(four[2], four[3]));
     Quad largest = load<Quad>(&merged);
 #pragma GCC unroll 4
-    for (int i = 4; i < kWidth; i += 4) largest = maximum(largest, load<Quad>(reinterpret_cast<const float*>(&merged) + i));
+    for (int i = 4; i < kWidth; i += 4)
+      largest = maximum(largest, load<Quad>(reinterpret_cast<const float*>(&merged) + i));
     store(out, largest);
   }
 

@@ -28,7 +28,8 @@ class GroupedSampler {
     const Exponents exponents(largest, settings.temperature);
     const MinP min_p{Softmax(largest, settings.temperature), settings.min_p};
     const MinP survivors{min_p.softmax, settings.min_p_first ? settings.min_p : 0};  // those that top-k and top-p see
-    const float too_light = min_p.is_on() ? std::max(min_p.softmax.logit_below(settings.min_p), kLowestFinite) : kLowestFinite;
+    const float too_light =
+        min_p.is_on() ? std::max(min_p.softmax.logit_below(settings.min_p), kLowestFinite) : kLowestFinite;
 
     // A large k costs less to check than to select, unless top-p needs to know where it ends.
     const int64_t k = settings.top_k > 0 && settings.top_k < row_.columns() ? settings.top_k : 0;

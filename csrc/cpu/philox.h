@@ -1,4 +1,5 @@
-// Philox4x32-10, many lanes at once: for a grid's counters (block, lane, last word), and the line's (lane, epoch, 0, 0).
+// Philox4x32-10, many lanes at once: for a grid's counters (block, lane, last word), and the line's (lane, epoch, 0,
+// 0).
 
 constexpr int kInterleave = 4;  // independent vectors, to hide the latency of the multiplies
 constexpr int kBatch = kInterleave * kWidth;

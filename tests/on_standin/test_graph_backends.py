@@ -120,8 +120,7 @@ def test_the_backward_pass_is_captured_too(proofs, backend):
     def step(x, seeds):
         dropped = ao.stateless_dropout(x, seeds[0], 0.25) * ao.stateless_dropout(x.t(), 5, 0.5).t()
         results = [dropped, ao.gumbel_softmax(x, seeds, hard=True), ao.stateless_normal_(x * 2, seeds) * x]
-        if backend == "npugraphs":  # npugraph_ex cannot compile the backward of torch.where
-            results += [ao.filter_logits(x, 0.5, 9), ao.token_logprobs(x, seeds, 0.5, 9)[:, None].expand(x.shape)]
+        results += [ao.filter_logits(x, 0.5, 9), ao.token_logprobs(x, seeds, 0.5, 9)[:, None].expand(x.shape)]
         return ao.stack(results)
 
     compiled = torch.compile(step, backend=backend, fullgraph=True)

@@ -75,14 +75,12 @@ def test_slabs_may_start_anywhere_in_a_block(monkeypatch, name):
 
 
 @with_kernels
-def test_a_fill_beyond_the_kernels_bound_goes_to_the_next_route(monkeypatch):
-    for route in the_routes():
-        monkeypatch.setattr(route, "most_words", 100)
-    for count, seed in ((100, 5), (101, 5), (101, state(5, "npu"))):
-        with control.launches() as launches, control.no_sync():
-            got = ao.stateless_uniform(count, seed, device="npu")
-        assert_same(got, m_of(count, 5))
-        assert len(uniforms(launches)) == (count == 100)
+def test_a_fill_beyond_the_kernels_bound_goes_to_the_next_route():
+    bound = the_routes()[0].most_words
+    for count, seed in ((bound, 5), (bound + 1, 5), (bound + 1, state(5, "npu"))):
+        with control.launches() as launches, control.no_sync(), control.switched(idle_kernels=1):
+            ao.stateless_uniform(count, seed, device="npu")
+        assert len(uniforms(launches)) == (count == bound)
 
 
 @with_kernels

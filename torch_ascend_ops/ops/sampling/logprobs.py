@@ -166,6 +166,11 @@ def _move_for_arithmetic(op: str, *tensors: Tensor) -> list[Tensor]:
     return [tensor.to(place) for tensor in tensors]
 
 
+def _keep(values: Tensor, mask: Tensor, otherwise: float) -> Tensor:
+    """As `torch.where`, whose backward torch_npu's `npugraph_ex` cannot compile."""
+    return values.masked_fill(~mask, otherwise)
+
+
 @composite(f"_filter_logits(Tensor logits, {SETTINGS_SCHEMA}) -> Tensor")
 def _filter_logits(
     dispatch_keys: DispatchKeys, logits: Tensor, numbers: list[float], tensors: list[Tensor | None]
@@ -183,7 +188,7 @@ def _filter_logits(
     with floats_for_call(dispatch_keys, logits):
         # This subtracts 0, which changes no value but brings the derivatives.
         zeros = rough_exponents(logits.detach(), logits, divisors)
-        return torch.where(filtered >= LOWEST_FINITE, filtered - zeros, filtered).to(device)
+        return (filtered - _keep(zeros, filtered >= LOWEST_FINITE, otherwise=0.0)).to(device)
 
 
 @composite(f"_token_logprobs(Tensor logits, Tensor tokens, {SETTINGS_SCHEMA}) -> Tensor")
@@ -211,9 +216,9 @@ def _token_logprobs(
     )
     with floats_for_call(dispatch_keys, logits):
         # The value stays that of the sampler's own masses. torch's softmax gives only the derivatives.
-        exponents = torch.where(kept, rough_exponents(logits.float(), largest, divisors_for(temperature)), -math.inf)
+        exponents = _keep(rough_exponents(logits.float(), largest, divisors_for(temperature)), kept, -math.inf)
         columns = tokens.clamp(0, logits.shape[1] - 1)[:, None]
-        by_torch = torch.where(logprobs > -math.inf, exponents.log_softmax(-1).gather(-1, columns)[:, 0], 0.0)
+        by_torch = _keep(exponents.log_softmax(-1).gather(-1, columns)[:, 0], logprobs > -math.inf, otherwise=0.0)
         return (logprobs + (by_torch - by_torch.detach())).to(device)
 
 
