@@ -8,9 +8,10 @@ import triton.language as tl
 
 from .notes import GROUP
 from .primitives import INFINITY, element_of, larger, smaller, sort_descending
-from .vectors import count_up, penalty_above, take
+from .vectors import count_up, penalty_where, take
 
-_PLACES = tl.constexpr(4096)
+_PLACE_BITS = tl.constexpr(12)
+_PLACES = tl.constexpr(2**12)
 _NEAREST = tl.constexpr(2.0**-100)
 _FARTHEST = tl.constexpr(2.0**127)
 
@@ -19,7 +20,7 @@ _FARTHEST = tl.constexpr(2.0**127)
 def sort_keys(negated_distances: tl.tensor) -> tl.tensor:
     """Nearest first."""
     bits = smaller(larger(negated_distances, -_FARTHEST), -_NEAREST).to(tl.int32, bitcast=True)
-    keys = (bits & -_PLACES) + count_up(bits.shape[0])
+    keys = (bits >> _PLACE_BITS) * _PLACES + count_up(bits.shape[0])
     return sort_descending(keys.to(tl.float32, bitcast=True))
 
 
@@ -55,7 +56,8 @@ def load_groups(logits: tl.tensor, columns: tl.tensor, groups: tl.tensor) -> tl.
     starts = tl.minimum(groups * GROUP, tl.maximum(columns - GROUP, 0))
     width = tl.minimum(columns, GROUP)
     lines = tl.load(logits + starts[:, None] + lanes[None, :], mask=lanes[None, :] < width).to(tl.float32)
-    source_lanes = tl.minimum((groups * GROUP - starts)[:, None] + lanes[None, :], width - 1)
-    sources = tl.reshape(source_lanes + (tl.arange(0, count) * GROUP)[:, None], (count * GROUP,))
+    source_lanes = (groups * GROUP - starts)[:, None] + lanes[None, :]
+    sources = tl.minimum(source_lanes, width - 1) + (tl.arange(0, count) * GROUP)[:, None]
+    sources = tl.reshape(sources, (count * GROUP,))
     moved = tl.reshape(tl.gather(tl.reshape(lines, (count * GROUP,)), sources, 0), (count, GROUP))
-    return moved + penalty_above(tokens_in(groups), (columns - 1).to(tl.float32))
+    return moved + penalty_where((source_lanes * -1 + (width - 1)) >> 31)

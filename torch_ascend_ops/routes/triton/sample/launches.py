@@ -4,7 +4,7 @@ import torch
 import triton
 from torch import Tensor
 
-from ....core.key import RowKeys
+from ....core.row_keys import RowKeys
 from ....definition.sampler_settings import Settings
 from .. import launch
 from ..launch import per_row
@@ -19,7 +19,7 @@ def _may_be_on(setting: Tensor | float) -> bool:
     return isinstance(setting, Tensor) or setting > 0
 
 
-def sample(logits: Tensor, keys: RowKeys, settings: Settings, min_p_first: int = 0) -> Tensor:
+def sample(logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
     """The token of each row of `logits`, which is not empty, or -1 for a bad row. All tensors are on the device."""
     if logits.stride(1) != 1:
         logits = logits.contiguous()
@@ -30,10 +30,10 @@ def sample(logits: Tensor, keys: RowKeys, settings: Settings, min_p_first: int =
     matrices = notes, notes.stride(0), logits, logits.stride(0), rows, columns
     row_keys = keys.seeds, keys.seeds.stride(0), keys.positions, keys.positions.stride(0)
     surveyed = *per_row(settings.temperature, notes), *per_row(settings.top_k, tokens), *per_row(settings.top_p, notes)
-    every_setting = *surveyed, *per_row(settings.min_p, notes), int(min_p_first)
+    every_setting = *surveyed, *per_row(settings.min_p, notes), int(settings.min_p_first)
 
     launch.run(survey_parts, rows * triton.cdiv(columns, PART.value), *matrices, *surveyed)
-    if _may_be_on(settings.top_k) or (min_p_first and _may_be_on(settings.min_p)):
+    if _may_be_on(settings.top_k) or (settings.min_p_first and _may_be_on(settings.min_p)):
         launch.run(trim_rows, rows, tokens, *matrices, *row_keys, *every_setting, **ROW_OPTIONS)
     launch.run(finish_rows, rows, tokens, *matrices, *row_keys, *every_setting, **ROW_OPTIONS)
     return tokens

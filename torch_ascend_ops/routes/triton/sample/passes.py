@@ -6,7 +6,7 @@ import triton.language as tl
 from ....definition import sampling
 from ..launch import load_tile
 from ..weights import mass_of, weights_of
-from .notes import PART, part_tops_in
+from .notes import PART, count_parts, part_tops_in
 from .primitives import INFINITY, larger
 from .ranks import penalty_outside, unpack
 from .scores import exponents_of
@@ -14,7 +14,7 @@ from .settings import LOWEST_LOGIT
 from .vectors import is_below, largest, penalty_below, penalty_where, total_of, zero_penalised
 
 _ROUGH_TILE = tl.constexpr(4096)
-_EXACT_TILE = tl.constexpr(2048)  # the most that mass_of takes
+_EXACT_TILE = tl.constexpr(1024)  # exact weights need many buffers
 MASS_OF_TOP = tl.constexpr(2.0**sampling.MASS_BITS)
 
 
@@ -40,18 +40,16 @@ def weigh_roughly(
 ) -> tl.tensor:
     """The weight of the tokens that make the cut, by the device's own exp."""
     early_edge, late_edge, end = unpack(cut)
-    end = tl.minimum(end, columns)
     sums = _zeros(columns, _ROUGH_TILE)
-    # The tile that holds `end` takes two steps, one for each edge.
-    early_steps = (end + (_ROUGH_TILE - 1)) // _ROUGH_TILE
-    tiles = (columns + (_ROUGH_TILE - 1)) // _ROUGH_TILE
-    for step in range(early_steps + tl.where(end < columns, tiles - end // _ROUGH_TILE, 0)):
-        is_early = step < early_steps
-        tile = tl.where(is_early, step, step - early_steps + end // _ROUGH_TILE)
-        start = tl.where(is_early, tile * _ROUGH_TILE, tl.maximum(tile * _ROUGH_TILE, end))
-        stop = tl.minimum((tile + 1) * _ROUGH_TILE, tl.where(is_early, end, columns))
+    for step in range(2 * count_parts(columns)):  # a part's tokens before `end`, and then its others
+        first = (step >> 1) * PART
+        last = tl.minimum(columns, first + PART)
+        middle = tl.minimum(tl.maximum(end, first), last)
+        is_early = (step & 1) == 0
         edge = tl.where(is_early, early_edge, late_edge)
-        if _part_reaches(notes, columns, start, edge):
+        begin = tl.where(is_early, first, middle)
+        stop = tl.where(_part_reaches(notes, columns, first, edge), tl.where(is_early, middle, last), begin)
+        for start in range(begin, stop, _ROUGH_TILE):
             some = load_tile(logits + start, stop - start, -INFINITY, _ROUGH_TILE)
             sums += tl.exp(exponents_of(some, top, temperature) + penalty_below(some, edge))
     return total_of(sums)
@@ -60,12 +58,13 @@ def weigh_roughly(
 @triton.jit
 def count_reaching(logits: tl.tensor, columns: tl.tensor, notes: tl.tensor, edge: tl.tensor) -> tl.tensor:
     """As a float, which holds any count exactly."""
-    counts = _zeros(columns, _ROUGH_TILE)
-    for start in range(0, columns, _ROUGH_TILE):
-        if _part_reaches(notes, columns, start, edge):
-            some = load_tile(logits + start, columns - start, -INFINITY, _ROUGH_TILE)
-            counts += (is_below(some, edge) + 1).to(tl.float32)
-    return total_of(counts)
+    counts = _zeros(columns, PART).to(tl.int32, bitcast=True)
+    parts_read = tl.zeros((), tl.int32)
+    for start in range(0, columns, PART):
+        for _ in range(_part_reaches(notes, columns, start, edge).to(tl.int32)):  # an `if` would copy the counts
+            counts += is_below(load_tile(logits + start, columns - start, -INFINITY, PART), edge)
+            parts_read += 1
+    return total_of((counts + parts_read).to(tl.float32))
 
 
 @triton.jit

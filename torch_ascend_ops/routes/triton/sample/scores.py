@@ -75,11 +75,12 @@ def _exponential(u: tl.tensor) -> tl.tensor:
 @triton.jit
 def log_noise(group_words: tl.tensor, token_words: tl.tensor, places: tl.tensor) -> tl.tensor:
     """`places` are the tokens' within their groups. All three broadcast together."""
-    unsigned = ((token_words >> 16) + 2**15).to(tl.float32) * 2.0**16 + (token_words & 0xFFFF).to(tl.float32)
+    high = token_words >> 16
+    unsigned = (high + 2**15).to(tl.float32) * 2.0**16 + (token_words + high * -(2**16)).to(tl.float32)
     own = unsigned * 2.0**-32 + 2.0**-33
     least = _exponential((own + _upper_bits(group_words)) * 2.0**-26) * (1 / GROUP)
-    is_least = (group_words & (GROUP - 1)).to(tl.float32) == places.to(tl.float32)
-    f, exponent = split_exponent(tl.where(is_least, least, least + _exponential(own)))
+    is_not_least = smaller(tl.abs((group_words & (GROUP - 1)).to(tl.float32) - places.to(tl.float32)), 1.0)
+    f, exponent = split_exponent(least + _exponential(own) * is_not_least)
     return logarithm(f, exponent)
 
 
