@@ -25,7 +25,7 @@ SETTINGS = [
     Settings(1.3, 500, 0.5, 0.1, True),
     Settings(0.0, 5, 0.5),
     Settings(1.0, 0, 1.0, 0.3),
-    Settings(2.0, 200, 0.95, 0.2),
+    Settings(2.0, 120, 0.95, 0.2),
     Settings(1.0, 1),
     Settings(1.0, 0, 1e-6),
     Settings(1.0, 0, 0.6, 1.0, True),
@@ -101,6 +101,13 @@ def test_awkward_rows(device, settings):
 
 
 @executes
+def test_the_largest_float_as_the_first_tokens(device):
+    logits = torch.full((3, 70), LARGEST)
+    for settings in Settings(1.0, 0, 0.01), Settings(1.0, 3, 0.01):
+        assert sample(logits, keys_for(3), settings).tolist() == [0, 0, 0]
+
+
+@executes
 def test_settings_for_each_row_and_a_row_stride(device, dtype):
     mixed = few(SETTINGS, 6) * (1 if IS_INTERPRETED else 3)
     logits = (3 * torch.randn(len(mixed), 1400)).to(dtype)[:, 3:1303]
@@ -111,7 +118,7 @@ def test_settings_for_each_row_and_a_row_stride(device, dtype):
 
 
 @executes
-@pytest.mark.parametrize("columns", [1, 8, 65, *few([2, 63, 64, 255, 256, 257, 8191, 8193], 0)])
+@pytest.mark.parametrize("columns", [1, 8, 65, *few([2, 63, 64, 127, 128, 129, 8191, 8193], 0)])
 def test_short_and_odd_vocabularies(device, columns):
     logits = torch.randn(2 if IS_INTERPRETED else 6, columns)
     for settings in few(SETTINGS, 3):
@@ -193,7 +200,7 @@ def ragged_logits():
 @executes
 @pytest.mark.parametrize(
     ("top_k", "top_p", "min_p_first"),
-    few([(300, 0.6, True), (0, 1, False), (5, 0.9, True), (0, 0.5, True), (300, 0.6, False), (250, 1, True)], 2),
+    few([(300, 0.6, True), (0, 1, False), (5, 0.9, True), (0, 0.5, True), (300, 0.6, False), (120, 1, True)], 2),
 )
 def test_min_p_removes_a_token_and_keeps_a_lower_one(device, top_k, top_p, min_p_first):
     kept, removed = ragged_logits()

@@ -6,6 +6,7 @@ An A2's sort returns no indices. So a *key* is a negated distance whose low 12 b
 import triton
 import triton.language as tl
 
+from ..launch import load_tile
 from .notes import GROUP
 from .primitives import INFINITY, element_of, larger, smaller, sort_descending
 from .vectors import count_up, penalty_where, take
@@ -49,15 +50,22 @@ def tokens_in(groups: tl.tensor) -> tl.tensor:
 def load_groups(logits: tl.tensor, columns: tl.tensor, groups: tl.tensor) -> tl.tensor:
     """As a float32 matrix [len(groups), 64], with -inf past the row's end.
 
-    Ascend copies whole lines under one mask. So a line that would pass the end starts earlier, and is then moved back.
+    Ascend copies only whole lines. So a line that would pass the end starts earlier, and is then moved back.
     """
     count: tl.constexpr = groups.shape[0]
     lanes = tl.arange(0, GROUP)
     starts = tl.minimum(groups * GROUP, tl.maximum(columns - GROUP, 0))
     width = tl.minimum(columns, GROUP)
-    lines = tl.load(logits + starts[:, None] + lanes[None, :], mask=lanes[None, :] < width).to(tl.float32)
-    source_lanes = (groups * GROUP - starts)[:, None] + lanes[None, :]
-    sources = tl.minimum(source_lanes, width - 1) + (tl.arange(0, count) * GROUP)[:, None]
-    sources = tl.reshape(sources, (count * GROUP,))
-    moved = tl.reshape(tl.gather(tl.reshape(lines, (count * GROUP,)), sources, 0), (count, GROUP))
-    return moved + penalty_where((source_lanes * -1 + (width - 1)) >> 31)
+    if columns < GROUP:
+        lines = tl.broadcast_to(load_tile(logits, columns, -INFINITY, GROUP)[None, :], (count, GROUP))
+    else:
+        lines = tl.load(logits + starts[:, None] + lanes[None, :]).to(tl.float32)
+    overhangs = groups * GROUP - starts
+    if (columns & (GROUP - 1)) == 0:
+        lines += penalty_where((overhangs * -1) >> 31)[:, None]
+    else:
+        source_lanes = overhangs[:, None] + lanes[None, :]
+        sources = tl.minimum(source_lanes, width - 1) + (tl.arange(0, count) * GROUP)[:, None]
+        moved = tl.gather(tl.reshape(lines, (count * GROUP,)), tl.reshape(sources, (count * GROUP,)), 0)
+        lines = tl.reshape(moved, (count, GROUP)) + penalty_where((source_lanes * -1 + (width - 1)) >> 31)
+    return lines

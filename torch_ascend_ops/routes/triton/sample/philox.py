@@ -20,16 +20,16 @@ def _round(
     Each factor is 2^32 + 2^16 a + b for small, signed a and b. The low word of the product gives the carry into the
     high one. An A2 has no `^`, and `(x | y) - (x & y)` is the shortest way to it.
     """
+    either3 = c3 | k1
+    either1 = c1 | k0
+    both3 = c3 & k1
+    both1 = c1 & k0
     top0 = c0 >> 16
     top2 = c2 >> 16
     low0 = c0 * (0xD2511F53 - 2**32)
     low2 = c2 * (0xCD9E8D57 - 2**32)
     carry0 = c0 * 11695
     carry2 = c2 * -12897
-    either3 = c3 | k1
-    either1 = c1 | k0
-    both3 = c3 & k1
-    both1 = c1 & k0
     cross0 = top0 * (-11695 * 65536 - 8019)
     cross2 = top2 * (12897 * 65536 - 29353)
     rest0 = low0 >> 16
@@ -62,10 +62,9 @@ def biased_words(seed: tl.tensor, position: tl.tensor, blocks: tl.tensor, domain
     """The four words of each block. `domain` is one for all blocks, or one for each."""
     low, high = halves(position)
     k0, k1 = halves(seed)
-    zeros = tl.zeros(blocks.shape, tl.int32)
     c0, c1, c2, c3, k0, k1 = _round(low + _BIAS, high + _BIAS, blocks + _BIAS, domain + _BIAS, k0, k1)
-    c2 += zeros
-    c3 += zeros
-    for _ in range(9):
+    c0, c1, c2, c3, k0, k1 = _round(c0, c1, c2, c3, k0, k1)
+    c1 += tl.zeros(blocks.shape, tl.int32)  # until now, scalars have saved vector work
+    for _ in range(8):
         c0, c1, c2, c3, k0, k1 = _round(c0, c1, c2, c3, k0, k1)
     return c0, c1, c2, c3

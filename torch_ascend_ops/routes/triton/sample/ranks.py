@@ -11,6 +11,7 @@ from .vectors import largest, penalty_above, penalty_below
 
 _ID_BITS = tl.constexpr(24)
 _IDS = tl.constexpr(2**24)
+_ORDINAL_OF_INFINITY = tl.constexpr(0x7F800000)
 
 
 @triton.jit
@@ -51,7 +52,8 @@ def token_of(rank: tl.tensor) -> tl.tensor:
 def unpack(cut: tl.tensor) -> tuple[tl.tensor, ...]:
     """The least logit kept among the tokens before `end`, the least kept among the others, and `end`."""
     ordinal = cut >> _ID_BITS
-    return logit_at(ordinal), logit_at(ordinal + 1), (token_of(cut) + 1).to(tl.int32)
+    next_ordinal = tl.minimum(ordinal + 1, _ORDINAL_OF_INFINITY)
+    return logit_at(ordinal), logit_at(next_ordinal), (token_of(cut) + 1).to(tl.int32)
 
 
 @triton.jit

@@ -13,14 +13,12 @@ from .ranks import penalty_outside, rank_of_best, token_of
 from .scores import draw_for_tokens, exponents_of, log_noise
 from .vectors import concatenate, largest, penalty_below, zero_penalised
 
-LISTED = tl.constexpr(256)
+LISTED = tl.constexpr(128)
 _BATCH = tl.constexpr(32)  # groups
 
 
 @triton.jit
-def _list_groups(
-    logits: tl.tensor, columns: tl.tensor, groups: tl.tensor, top: tl.tensor
-) -> tuple[tl.tensor, ...]:
+def _list_groups(logits: tl.tensor, columns: tl.tensor, groups: tl.tensor, top: tl.tensor) -> tuple[tl.tensor, ...]:
     """The largest logits of these groups, and their tokens."""
     some = tl.reshape(load_groups(logits, columns, groups), (_BATCH * GROUP,))
     places = places_from(sort_keys(some + (0.0 - top)), 0, LISTED)
@@ -63,9 +61,7 @@ def make_shortlist(
 
 
 @triton.jit
-def _race(
-    listed: tl.tensor, tokens: tl.tensor, scores: tl.tensor, weights: tl.tensor, top_p: tl.tensor
-) -> tl.tensor:
+def _race(listed: tl.tensor, tokens: tl.tensor, scores: tl.tensor, weights: tl.tensor, top_p: tl.tensor) -> tl.tensor:
     """The best token that top-p keeps. All that it keeps rank above any that it removes."""
     nucleus = nucleus_of(mass_of(weights), top_p)
     above = nucleus
