@@ -50,7 +50,7 @@ def tokens_in(groups: tl.tensor) -> tl.tensor:
 def load_groups(logits: tl.tensor, columns: tl.tensor, groups: tl.tensor) -> tl.tensor:
     """As a float32 matrix [len(groups), 64], with -inf past the row's end.
 
-    Ascend copies only whole lines. So a line that would pass the end starts earlier, and is then moved back.
+    Ascend miscompiles a mask on such a load. So a line that would pass the end starts earlier, and is moved back.
     """
     count: tl.constexpr = groups.shape[0]
     lanes = tl.arange(0, GROUP)

@@ -99,7 +99,7 @@ def race_in_nucleus(
             total, mass = add_up_masses(logits, columns, notes, top, temperature, early_min_p, edge, cut)
             is_outside = mass >= nucleus_of(total, top_p)
 
-        if is_outside:
+        if is_outside & (cut > low):  # so that even a faulty device ends the loop
             low = cut
         elif is_bisecting:
             high = cut

@@ -66,11 +66,13 @@ def _race(listed: tl.tensor, tokens: tl.tensor, scores: tl.tensor, weights: tl.t
     nucleus = nucleus_of(mass_of(weights), top_p)
     above = nucleus
     winner = tl.zeros((), tl.int64)
-    while above >= nucleus:
+    rounds = tl.zeros((), tl.int32)  # so that even a faulty device ends the loop
+    while (above >= nucleus) & (rounds < LISTED):
         winner = rank_of_best(scores, largest(scores), listed, tokens)
         penalties = penalty_outside(listed, tokens, winner + 1)
         above = mass_of(zero_penalised(weights, penalties))
         scores += penalties
+        rounds += 1
     return token_of(winner)
 
 

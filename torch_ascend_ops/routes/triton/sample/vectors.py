@@ -38,8 +38,12 @@ def zero_penalised(weights: tl.tensor, penalties: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def count_up(count: tl.constexpr) -> tl.tensor:
-    """`tl.arange(0, count)`, which an A2 would write one by one if a neighbouring step were a matrix."""
-    return tl.reshape((tl.arange(0, count // 64) * 64)[:, None] + tl.arange(0, 64)[None, :], (count,))
+    """`tl.arange(0, count)`, which an A2 would write one by one if a neighbouring step were a matrix.
+
+    It counts back from each line's end. The older compiler crashes if both terms are also those of other sums.
+    """
+    line_ends = tl.arange(0, count // 64) * 64 + 64
+    return tl.reshape(line_ends[:, None] + (tl.arange(0, 64) - 64)[None, :], (count,))
 
 
 @triton.jit
