@@ -28,6 +28,7 @@ CALLS = {
     "stateless_dropout": lambda x, n, f, ns, fs: ao.stateless_dropout(x, ns, f),
     "offset_increment": lambda x, n, f, ns, fs: x * ao.offset_increment(n * 300_000),
     "fold_in": lambda x, n, f, ns, fs: ao.fold_in(ao.fold_in(n, n), ns) + ao.fold_in(7, n) % 1000,
+    "sample": lambda x, n, f, ns, fs: ao.sample(x, ns, ns, fs, n, f, f / 9, min_p_first=True),
     "sample_from_probs": lambda x, n, f, ns, fs: ao.sample_from_probs(x, [ao.fold_in(1, each) for each in ns], ns),
     "sample_from_logits": lambda x, n, f, ns, fs: torch.stack(
         [ao.sample_from_logits(x, ns, n, f, n, f), ao.sample_from_logits(x, ns, ns, fs, ns, [fs[0], None])]

@@ -30,6 +30,7 @@ def spoil_last(tensor):
 METHODS = dict.fromkeys(FILLS, "fill") | {
     Kind.FOLD_IN: "fold_in",
     Kind.PROBS: "sample_probs",
+    Kind.SAMPLE: "sample",
     Kind.LOGITS: "sample_logits",
     Kind.KEPT: "mark_kept",
     Kind.TOP_TOKENS: "top_tokens",

@@ -40,7 +40,7 @@ from .ops.draws.randperm import stateless_randperm
 from .ops.sampling.gumbel import gumbel_softmax
 from .ops.sampling.logprobs import filter_logits, token_logprobs
 from .ops.sampling.multinomial import multinomial
-from .ops.sampling.sample import sample_from_logits, sample_from_probs
+from .ops.sampling.sample import sample, sample_from_logits, sample_from_probs
 from .ops.stack import stack
 from .ops.warm_up import warm_up
 from .routes.choice import use_backend
@@ -66,6 +66,7 @@ __all__ = [
     "gumbel_softmax",
     "multinomial",
     "offset_increment",
+    "sample",
     "sample_from_logits",
     "sample_from_probs",
     "stack",

@@ -42,6 +42,9 @@ class Kernels:
     def race_kept(
         self, logits: _Matrix, streams: _Streams, bounds: SettingBounds, settings: _SettingValues, tickets: int, /
     ) -> None: ...
+    def race_groups(
+        self, logits: _Matrix, streams: _Streams, bounds: SettingBounds, settings: _SettingValues, tickets: int, /
+    ) -> None: ...
     def replaced_tickets(self, probs: _Matrix, draws: int, count: int, tickets: int, /) -> None: ...
     def find_cutoffs(
         self,

@@ -23,9 +23,15 @@
 #include "kept.h"
 #include "probs.h"
 #include "replacement.h"
+#include "grouped_row.h"
+#include "grouped_race.h"
+#include "grouped_nucleus.h"
+#include "grouped_sample.h"
 // clang-format on
 
 constexpr Kernels kernels_named(const char* name) {
-  return {name,      kDistributions, std::size(kDistributions), race_rows, top_tickets, replaced_tickets, find_cutoffs,
-          mark_kept, refine_noise};
+  return {name,         kDistributions, std::size(kDistributions),
+          race_rows,    top_tickets,    replaced_tickets,
+          find_cutoffs, mark_kept,      refine_noise,
+          race_groups};
 }

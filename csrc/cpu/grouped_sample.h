@@ -9,11 +9,11 @@ class GroupedSampler {
       : row_(logits), race_(row_), candidates_(row_.padded_groups() * kRaceGroup) {}
 
   // The token of row `r`, as a ticket.
-  int64_t sample(int64_t r, uint64_t seed, uint64_t position, const RowSettings& settings) {
+  int64_t sample(const GroupedJob& job, int64_t r) {
     const float largest = row_.open(r);
-    if (!(largest < kInfinity)) return kInvalidTicket;
+    if (!(largest < kInfinity) || !are_allowed(job.settings, r)) return kInvalidTicket;
     if (largest == -kInfinity) return kNoTicket;
-    const int32_t token = settings.temperature == 0 ? first_with(largest) : draw(largest, seed, position, settings);
+    const int32_t token = job.settings[kTemperature].of(r) == 0 ? first_with(largest) : draw(job, r, largest);
     return int64_t{1} << 31 | (kTokenMask - token);
   }
 
@@ -24,25 +24,27 @@ class GroupedSampler {
     return g * kRaceGroup + (std::find(logits, logits + kRaceGroup, logit) - logits);
   }
 
-  int32_t draw(float largest, uint64_t seed, uint64_t position, const RowSettings& settings) {
-    const Exponents exponents(largest, settings.temperature);
-    const MinP min_p{Softmax(largest, settings.temperature), settings.min_p};
-    const MinP survivors{min_p.softmax, settings.min_p_first ? settings.min_p : 0};  // those that top-k and top-p see
+  int32_t draw(const GroupedJob& job, int64_t r, float largest) {
+    const float temperature = job.settings[kTemperature].of(r), top_p = job.settings[kTopP].of(r);
+    const Exponents exponents(largest, temperature);
+    const MinP min_p{Softmax(largest, temperature), float(job.settings[kMinP].of(r))};
+    // Top-k and top-p see only the survivors of a min-p that comes first.
+    const MinP survivors{min_p.softmax, job.settings[kMinPFirst].of(r) ? min_p.least_weight : 0};
     const float too_light =
-        min_p.is_on() ? std::max(min_p.softmax.logit_below(settings.min_p), kLowestFinite) : kLowestFinite;
+        std::max(kLowestFinite, min_p.is_on() ? min_p.softmax.logit_below(min_p.least_weight) : -kInfinity);
 
     // A large k costs less to check than to select, unless top-p needs to know where it ends.
-    const int64_t k = settings.top_k > 0 && settings.top_k < row_.columns() ? settings.top_k : 0;
-    const bool has_top_p = settings.top_p < 1;
-    const bool checks_k = k && !has_top_p && 4 * k > row_.groups() && row_.groups() > 16;
+    const double top_k = job.settings[kTopK].of(r);
+    const int64_t k = top_k > 0 && top_k < row_.columns() ? top_k : 0;
+    const bool checks_k = k && top_p == 1 && 4 * k > row_.groups() && row_.groups() > 16;
     Ranks candidates = Ranks::from(survivors.is_on() ? too_light : kLowestFinite);
     if (k && !checks_k) candidates.lowest = find_kth_logit(k, survivors, candidates.lowest);
 
-    race_.start(seed, position);
+    race_.start(job.streams.seeds[r], job.streams.positions[r]);
     Ranks ranks = Ranks::from(std::max(candidates.lowest, too_light));
     int32_t winner = race_.find_winner(exponents, ranks, min_p);
-    if (has_top_p) {
-      Nucleus nucleus(row_, exponents, survivors, candidates, settings.top_p);
+    if (top_p < 1) {
+      Nucleus nucleus(row_, exponents, survivors, candidates, top_p);
       while (!nucleus.holds_token_below(ranks = Ranks::above(row_.logit(winner), winner))) {
         winner = race_.find_winner(exponents, ranks, min_p);
       }
@@ -99,3 +101,8 @@ class GroupedSampler {
   GroupedRace race_;
   Candidates candidates_;
 };
+
+void race_groups(const GroupedJob& job, int64_t row_begin, int64_t row_end) {
+  GroupedSampler sampler(job.logits);
+  for (int64_t r = row_begin; r < row_end; ++r) job.tickets[r] = sampler.sample(job, r);
+}

@@ -156,6 +156,13 @@ struct RaceJob {
   const Settings* settings;
 };
 
+struct GroupedJob {
+  Matrix logits;
+  RowStreams streams;  // only its seeds and positions count
+  const Settings& settings;
+  int64_t* tickets;
+};
+
 // Elements `begin` to `end` of a tensor are a fill of their own.
 struct Piece {
   int64_t begin, end;
@@ -234,6 +241,7 @@ struct Kernels {
   RowKernel<CutoffJob> find_cutoffs;
   RowKernel<MaskJob> mark_kept;
   RowKernel<NoiseJob> refine_noise;
+  RowKernel<GroupedJob> race_groups;
 };
 
 // Those that this CPU can run, fastest first.

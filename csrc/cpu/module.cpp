@@ -182,6 +182,13 @@ void race_kept(const Kernels& kernels, const MatrixFields& logits, const StreamF
   run_rows(kernels.race, job, rows_of(logits), matrix.columns);
 }
 
+void race_groups(const Kernels& kernels, const MatrixFields& logits, const StreamFields& streams,
+                 const SettingBounds& bounds, const py::list& values, uintptr_t tickets) {
+  const Settings settings = bounds.with(values);
+  const GroupedJob job{matrix_of(logits), streams_of(streams), settings, pointer<int64_t>(tickets)};
+  run_rows(kernels.race_groups, job, rows_of(logits), job.logits.columns);
+}
+
 // There is one seed, or one for each row.
 void top_tickets(const Kernels& kernels, const MatrixFields& probs, const std::vector<int64_t>& seeds, uint64_t offset,
                  const PieceFields& listed, int64_t count, uintptr_t tickets) {
@@ -281,6 +288,7 @@ PYBIND11_MODULE(_cpu, module) {
       .def("transform", transform)
       .def("race_weights", race_weights)
       .def("race_kept", race_kept)
+      .def("race_groups", race_groups)
       .def("top_tickets", top_tickets)
       .def("replaced_tickets", replaced_tickets)
       .def("find_cutoffs", find_cutoffs)

@@ -56,6 +56,7 @@ CALLS = [
     lambda x, seeds: ao.stateless_dropout(x, seeds, 0.1),
     lambda x, seeds: ao.sample_from_probs(x, seeds, seeds),
     lambda x, seeds: ao.sample_from_logits(x, seeds, seeds, 0.8, 50, 0.9),
+    lambda x, seeds: ao.sample(x, seeds, seeds, 0.8, 50, 0.9),
     lambda x, seeds: ao.filter_logits(x, 0.5, 50),
     lambda x, seeds: ao.token_logprobs(x.bfloat16(), seeds, 0.5),
     lambda x, seeds: ao.multinomial(x, 2, seeds),
@@ -90,10 +91,8 @@ def test_every_function_is_captured_at_its_first_call(proofs, backend, dynamic):
         assert_agrees(compiled, every_function, 3, 70)
     with control.launches() as launches:
         assert_agrees(compiled, every_function, 3, 70)
-    # With `dynamic`, default floats become host tensors, and npugraphs leaves such a graph uncaptured.
-    was_replayed = {launch["op"] for launch in launches} <= {"aclnnForeachCopy", "aclnnInplaceCopy"}
-    assert was_replayed or (dynamic and backend == "npugraphs")
-    if dynamic:  # a larger size, which nothing traces again
+    assert {launch["op"] for launch in launches} <= {"aclnnForeachCopy", "aclnnInplaceCopy"}  # it was replayed
+    if dynamic and backend == "npugraph_ex":  # a larger size, which nothing traces again
         before = len(proofs)
         with torch.compiler.set_stance("fail_on_recompile"):
             assert_agrees(compiled, every_function, 2, Size.SMALL + 1)
@@ -142,6 +141,19 @@ def test_an_input_is_filled_in_place(proofs, backend):
     for seed in range(3):
         compiled(x, torch.tensor([seed]).npu())
         assert_same(x, ao.stateless_normal(x.shape, seed))
+
+
+@never_syncs
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_number_that_changes_is_never_replayed_stale(proofs, backend):
+    def step(x, seeds, seed, p):
+        return ao.stateless_dropout(x, seed, p), ao.filter_logits(x, p), ao.sample(x, seeds, seeds, p, min_p=p)
+
+    x, seeds, compiled = torch.rand(3, 9), torch.arange(3), torch.compile(step, backend=backend, fullgraph=True)
+    for seed, p in enumerate((0.1, 0.3, 0.5, 0.7, 0.9)):
+        for _ in range(3):  # the last is a replay
+            for got, want in zip(compiled(x.npu(), seeds.npu(), seed, p), step(x, seeds, seed, p)):
+                assert_same(got, want)
 
 
 @never_syncs

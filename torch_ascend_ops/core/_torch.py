@@ -1,4 +1,4 @@
-"""Every private name of torch's that the package uses. tests/test_private_names.py tries each.
+"""Private names of torch's. Only _torch_tracing.py has others, and tests/test_private_names.py tries each.
 
 A name that torch has dropped never breaks the import. What needs it takes a slower way, or raises when it is used.
 """

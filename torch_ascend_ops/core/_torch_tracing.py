@@ -1,4 +1,4 @@
-"""The private names of torch's and torch_npu's that a kernel needs only while it is traced."""
+"""The private names of torch's and torch_npu's that are needed only while a call is traced."""
 
 import functools
 import sys
@@ -7,6 +7,26 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from ._torch import constant_when_compiled
+
+# torch_npu's backends replay a captured graph with the old value of a number that has changed. Each does so for these.
+_STALE_TYPES = {"npugraph_ex": ("float",), "npugraphs": ("float", "int")}
+
+
+@constant_when_compiled
+def _would_go_stale(type_name: str) -> bool:
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    backend = InstructionTranslator.current_tx().output.compiler_fn
+    return type_name in _STALE_TYPES.get(getattr(backend, "compiler_name", ""), ())
+
+
+def pin_if_it_would_go_stale(number: Any) -> Any:
+    """Only under dynamo. A pinned number is a constant of the graph, so that a new value compiles anew."""
+    from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+    return guard_scalar(number) if _would_go_stale("float" if isinstance(number, float) else "int") else number
 
 
 def is_being_compiled(tensor: Tensor) -> bool:

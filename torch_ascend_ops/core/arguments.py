@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..errors import InvalidArgumentError
 from . import _torch
+from ._torch_tracing import pin_if_it_would_go_stale
 
 INT64_MAX = 2**63 - 1
 
@@ -31,7 +32,7 @@ def check_tensor(op: str, name: str, value: object) -> None:
 def as_integer(op: str, name: str, value: Any) -> int:
     """An integer of any size and any library, as a Python int. A bool is refused."""
     if type(value) is int or isinstance(value, torch.SymInt):
-        return value  # type: ignore[return-value]
+        return pin_if_it_would_go_stale(value) if torch.compiler.is_dynamo_compiling() else value  # type: ignore[return-value]
     if not isinstance(value, bool):
         try:
             return operator.index(value)
@@ -65,12 +66,12 @@ def has_tangent(tensor: Tensor) -> bool:
 
 def as_float(op: str, name: str, value: Any) -> float:
     if type(value) is float:
-        return value
+        return pin_if_it_would_go_stale(value) if torch.compiler.is_dynamo_compiling() else value
     if not isinstance(value, (bool, str, bytes)) and not (
         isinstance(value, Tensor) and (value.requires_grad or has_tangent(value))
     ):
         try:
-            return float(value)
+            return as_float(op, name, float(value))
         except (TypeError, ValueError, OverflowError):
             pass
     raise InvalidArgumentError(op, f"{name} must be a real number that needs no gradient, got {shown(value)}")

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from . import exact
+from .cutoff import Cutoff, mark_kept
 from .division import divide
 from .philox import TensorPhilox
+from .tickets import LAST_TOKEN, is_good_row
 
 GROUP = 64  # tokens
 # The last word of Philox's counter, which keeps these words apart from each other and from every other draw's.
@@ -74,3 +76,12 @@ def scores(logits: Tensor, largest: Tensor, temperature: Tensor, seeds: Tensor, 
     """Each token's score, for float32 logits [rows, vocabulary]. `largest` and `temperature` are [rows, 1]."""
     log_noise = exact.log(*exact.split(noise(seeds, positions, logits.shape[1])))
     return exponents(logits, largest, temperature).sub_(log_noise)
+
+
+def race(logits: Tensor, cutoff: Cutoff, seeds: Tensor, positions: Tensor) -> Tensor:
+    """The ticket of each row's first largest score among the tokens that stay. It holds the token, and no score."""
+    logits = logits.float()
+    all_scores = scores(logits, cutoff.largest, cutoff.find_divisors(), seeds, positions)
+    tokens = torch.where(mark_kept(logits, cutoff), all_scores, -math.inf).argmax(1)
+    marks = cutoff.mass[:, 0]
+    return torch.where(is_good_row(marks), 2**31 + LAST_TOKEN - tokens, marks)

@@ -105,6 +105,10 @@ class Route:
         """A bad position or setting on the device gives INVALID_TICKET."""
         raise NotImplementedError
 
+    def grouped_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+        """As `logits_tickets`, by the grouped race."""
+        raise NotImplementedError
+
     def find_cutoffs(self, op: str, logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff:
         """A bad setting on the device gives the mass INVALID_TICKET."""
         raise NotImplementedError
@@ -133,6 +137,9 @@ class Route:
         A bad row raises on a CPU, and gives -1 on a device.
         """
         return decide(op, name, tickets, first_row)
+
+    def sample(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+        return self.decide(keys.op, "logits", self.grouped_tickets(logits, keys, settings))
 
     def sample_probs(self, probs: Tensor, keys: RowKeys) -> Tensor:
         return self.decide(keys.op, "probs", self.probs_tickets(probs, keys, 0, probs.shape[1]))

@@ -2,6 +2,8 @@
 
 import functools
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -89,6 +91,15 @@ def _search_rows(
     )
 
 
+def _race_logits(kernel: Callable[..., None], logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+    seeds = keys.seeds.contiguous()
+    positions = keys.positions.contiguous()
+    streams = seeds.data_ptr(), positions.data_ptr(), keys.increment
+    tickets = torch.empty_like(seeds)
+    kernel(describe_matrix(logits), streams, _BOUNDS, _describe_settings(settings), tickets.data_ptr())
+    return tickets
+
+
 class NativeCpu(PlainTorch):
     name = "the C++ kernel"
     syncs, capturable = "never", "yes"
@@ -150,13 +161,10 @@ class NativeCpu(PlainTorch):
         return best
 
     def logits_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
-        seeds, positions = keys.seeds.contiguous(), keys.positions.contiguous()
-        streams = seeds.data_ptr(), positions.data_ptr(), keys.increment
-        tickets = torch.empty_like(seeds)
-        _cpu.current_kernels().race_kept(
-            describe_matrix(logits), streams, _BOUNDS, _describe_settings(settings), tickets.data_ptr()
-        )
-        return tickets
+        return _race_logits(_cpu.current_kernels().race_kept, logits, keys, settings)
+
+    def grouped_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+        return _race_logits(_cpu.current_kernels().race_groups, logits, keys, settings)
 
     def top_tickets(self, probs: Tensor, key: Key, count: int) -> Tensor:
         rows = probs if probs.dim() == 2 else probs[None]

@@ -1,6 +1,6 @@
 """The last resort of a device: the CPU computes, and the result is copied."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -16,6 +16,13 @@ from ..definition.tickets import mark_bad_rows, tokens_of, top_tokens_of
 from .base import Route
 from .jobs import Job
 from .slabs import fill_by_copies, fill_from_digits
+
+
+def _draw_on_cpu(race: Callable[..., Tensor], logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+    """The tokens, on the device of the logits. `race` gives their tickets from arguments on the CPU."""
+    keys = keys.move_to_host(logits.device)
+    tickets = race(logits.cpu(), keys, settings.move_to(keys.op, CPU))
+    return tokens_of(mark_bad_rows(tickets, [keys.find_good_rows()])).to(logits.device)
 
 
 class Host(Route):
@@ -71,11 +78,11 @@ class Host(Route):
     def decide(self, op: str, name: str, tickets: Tensor, first_row: int = 0) -> Tensor:
         return tokens_of(tickets.cpu()).to(tickets.device)
 
+    def sample(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+        return _draw_on_cpu(self._start(keys.op, logits.device).grouped_tickets, logits, keys, settings)
+
     def sample_logits(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
-        cpu = self._start(keys.op, logits.device)
-        keys = keys.move_to_host(logits.device)
-        tickets = cpu.logits_tickets(logits.cpu(), keys, settings.move_to(keys.op, CPU))
-        return tokens_of(mark_bad_rows(tickets, [keys.find_good_rows()])).to(logits.device)
+        return _draw_on_cpu(self._start(keys.op, logits.device).logits_tickets, logits, keys, settings)
 
     def find_cutoffs(self, op: str, logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff:
         cpu = self._start(op, logits.device)

@@ -19,6 +19,7 @@ class Kind(str, Enum):
     FILL_SHARD = "fill of a shard"
     FILL_ROWS = "fill with a seed for each row"
     FOLD_IN = "fold_in"
+    SAMPLE = "sample"
     PROBS = "sample_from_probs"
     LOGITS = "sample_from_logits"
     KEPT = "filter_logits and token_logprobs"

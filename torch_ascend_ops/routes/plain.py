@@ -11,7 +11,7 @@ from ..core.key import Key
 from ..core.row_keys import RowKeys
 from ..core.transfers import CPU, upload
 from ..definition import cutoff as cutoffs
-from ..definition import fill, fine_noise, line, philox, replacement, sampling
+from ..definition import fill, fine_noise, grouped_race, line, philox, replacement, sampling
 from ..definition.cutoff import Cutoff
 from ..definition.distributions import DISTRIBUTIONS, EXPONENTIAL, Draw
 from ..definition.sampler_settings import Settings
@@ -125,6 +125,15 @@ class PlainTorch(Route):
         tickets = self._race(logits, lambda rows: cutoffs.weigh_kept(logits[rows], cutoff.rows(rows)), keys, shard)
         marks = cutoff.mass[:, 0]
         return torch.where(is_good_row(marks), tickets, marks)
+
+    def grouped_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+        cutoff = self.find_cutoffs(keys.op, logits, settings, needs_mass=False)
+        on_device = keys.move_to_device(logits.device)
+
+        def race_batch(rows: slice) -> Tensor:
+            return grouped_race.race(logits[rows], cutoff.rows(rows), on_device.seeds[rows], on_device.positions[rows])
+
+        return mark_bad_rows(_join(_compute_batches(logits, race_batch)), find_good_positions(keys))
 
     def find_cutoffs(self, op: str, logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff:
         settings = settings.move_to(op, logits.device)

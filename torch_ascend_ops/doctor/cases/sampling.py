@@ -10,7 +10,7 @@ from ...definition.stream import DTYPES
 from ...ops.sampling.gumbel import gumbel_softmax
 from ...ops.sampling.logprobs import filter_logits, token_logprobs
 from ...ops.sampling.multinomial import multinomial
-from ...ops.sampling.sample import sample_from_logits, sample_from_probs
+from ...ops.sampling.sample import sample, sample_from_logits, sample_from_probs
 from ...routes.jobs import Job, Kind
 from . import rows
 from .case import Case, Samples
@@ -64,6 +64,13 @@ def _gumbel_samples(device: torch.device) -> Samples:
 
 
 CASES = [
+    Case(
+        sample,
+        _logits_samples,
+        lambda chip: DTYPES,
+        lambda x: (lambda: sample(x, range(len(x)), 0, top_k=50), lambda: _sample_with_torch(x)),
+        (Job(Kind.SAMPLE),),
+    ),
     Case(
         sample_from_probs,
         _probs_samples,

@@ -1,4 +1,4 @@
-"""sample_from_probs and sample_from_logits."""
+"""The three token samplers: sample, sample_from_probs and sample_from_logits."""
 
 from typing import Any
 
@@ -24,6 +24,14 @@ from .token_sampler import LogitsSampler, TokenSampler, tokens_like
 
 PROBS_OP = "sample_from_probs"
 
+_GROUPED = LogitsSampler(
+    "sample",
+    composite_name="_sample",
+    kernel_name="_grouped_tokens",
+    kind=Kind.SAMPLE,
+    draw=lambda route, logits, keys, settings: route.sample(logits, keys, settings),
+    increment_for=lambda vocabulary: 1,  # the position itself is in Philox's counter
+)
 _FROM_PROBS = TokenSampler(
     PROBS_OP,
     matrix_name="probs",
@@ -121,6 +129,44 @@ def _checked_tokens(op: str, tokens: Tensor) -> Tensor:
 checked_tokens = _checked_tokens.op  # raises for the -1 that a device gives a bad row
 
 
+def sample(
+    logits: Tensor,
+    seeds: Ints,
+    positions: Ints,
+    temperature: Floats = 1.0,
+    top_k: Ints | None = None,
+    top_p: Floats | None = None,
+    min_p: Floats | None = None,
+    *,
+    min_p_first: bool = False,
+) -> Tensor:
+    """Draws one token for each row of logits. A token depends only on its row, its settings, its seed and its position.
+
+    The settings apply in the order of the arguments. Each is one number, or has one value for each row or for each
+    index of dim 0. Padding a row with -inf changes nothing.
+
+    Args:
+        logits: `[..., V]`, finite or -inf, with V up to 2**24.
+        seeds: One 64-bit integer for each row, or for each index of dim 0.
+        positions: Which of its seed's draws each row takes, from 0 to 2**63 - 1: one integer, or one for each row.
+        temperature: What the logits are divided by. At 0 the first largest logit wins.
+        top_k: Keeps the k largest logits, and any that equal the k-th. None, 0 and -1 keep all.
+        top_p: Keeps the likeliest tokens until they hold this share of the mass, in (0, 1].
+        min_p: Removes the tokens that are less likely than this times the likeliest, in [0, 1].
+        min_p_first: Applies min-p before top-k and top-p, as vLLM does.
+
+    Returns:
+        The int64 tokens, of shape `[...]`. A bad row raises on a CPU, and gives -1 on any other device.
+
+    Example:
+        >>> logits = torch.tensor([[0.0, 1.0, 2.0, 3.0]] * 3)
+        >>> ao.sample(logits, seeds=[7, 8, 9], positions=0, temperature=[2, 2, 0], top_k=3)
+        tensor([3, 2, 3])
+    """
+    keys = seeds, positions
+    return _GROUPED.sample(_GROUPED.call_op, logits, keys, temperature, top_k, top_p, min_p, min_p_first)
+
+
 def sample_from_probs(probs: Tensor, seeds: Ints, positions: Ints) -> Tensor:
     """Draws one token for each row of weights. A token depends only on its row, its seed and its position.
 
@@ -151,6 +197,7 @@ def sample_from_logits(
 ) -> Tensor:
     """Draws one token for each row of logits: `sample_from_probs` after temperature, top-k, top-p and then min-p.
 
+    Use it to replay seeds that were stored with it. `sample` has the same odds, and is several times faster.
     Each setting is one number, or has one value for each row or for each index of dim 0.
 
     Args:

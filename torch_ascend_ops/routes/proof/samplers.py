@@ -10,7 +10,7 @@ from ...core.box import Shard
 from ...core.key import Key
 from ...core.row_keys import RowKeys
 from ...core.transfers import CPU
-from ...definition import sampling
+from ...definition import grouped_race, sampling
 from ...definition.cutoff import find_cutoffs, weigh_kept
 from ...definition.fine_noise import COARSE_BELOW
 from ...definition.sampler_settings import SETTINGS, Settings
@@ -151,6 +151,30 @@ def _logits(bench: Bench) -> Iterator[Trial]:
         yield Trial("near ties", got, tokens_of(sampling.race(kept_weights, noise)))
 
 
+def _sample(bench: Bench) -> Iterator[Trial]:
+    def draw(name: str, logits: Tensor, settings: Settings) -> Trial:
+        logits = logits.to(bench.dtype)
+        keys = _row_keys(logits)._replace(increment=1)
+        device = bench.device
+        got = bench.route.sample(logits.to(device), _move_keys(keys, device), settings.move_to(OP, device))
+        return Trial(name, got, tokens_of(bench.cpu.grouped_tickets(logits, keys, settings)))
+
+    name = f"tokens of {_longest_row(bench):,}"
+    for logits, settings in _logits_and_settings(bench):
+        yield draw(f"tokens of {logits.shape[1]:,}", logits, settings)
+    # A kernel takes other ways through a row with no filter, with a nucleus that many winners miss, and with a large k.
+    rows = bench.draw_noise(4, _longest_row(bench))
+    for settings in (Settings(), Settings(top_p=0.2), Settings(1.3, 1000, 0.9), Settings(top_k=5000, min_p=1e-4)):
+        yield draw(name, rows, settings)
+    yield draw(name, rows, Settings(top_p=0.5, min_p=1e-3, min_p_first=True))
+    if not bench.is_large and bench.dtype == torch.float32:
+        # Every score of a row lies within a few ulps, so the last bit of any step decides.
+        keys = _row_keys(torch.empty(_DEAD_HEATS, _SHORT_ROW, device=CPU))
+        temperatures = torch.linspace(0.55, 1.95, _DEAD_HEATS, dtype=torch.float32, device=CPU)
+        tied = grouped_race.noise(keys.seeds, keys.positions, _SHORT_ROW).log() * temperatures[:, None]
+        yield draw("near ties", tied, Settings(temperatures))
+
+
 def _kept(bench: Bench) -> Iterator[Trial]:
     for logits, settings in _logits_and_settings(bench):
         logits = logits.to(bench.dtype)
@@ -197,6 +221,7 @@ def _with_replacement(bench: Bench) -> Iterator[Trial]:
 
 
 TRIALS: dict[Kind, Callable[[Bench], Iterator[Trial]]] = {
+    Kind.SAMPLE: _sample,
     Kind.PROBS: _probs,
     Kind.LOGITS: _logits,
     Kind.KEPT: _kept,
