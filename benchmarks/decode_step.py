@@ -56,15 +56,16 @@ def calls_on(logits: torch.Tensor) -> dict[str, Callable[[], object]]:
     on_device = [torch.full((rows,), value).to(DEVICE) for value in (0.7, 50, 0.95)]
 
     def step(*settings: object) -> Callable[[], object]:
-        return lambda: ao.sample_from_logits(logits, seeds, positions, *settings)  # type: ignore[arg-type]
+        return lambda: ao.sample(logits, seeds, positions, *settings)  # type: ignore[arg-type]
 
     return {
-        "temperature 0.7, top-k 50, top-p 0.95": step(0.7, 50, 0.95),
+        "sample: temperature 0.7, top-k 50, top-p 0.95": step(0.7, 50, 0.95),
         "the same, as tensors on the device": step(*on_device),
         "temperature and top-p": step(0.7, None, 0.95),
         "temperature and min-p": step(0.7, None, None, 0.05),
         "temperature alone": step(0.7),
         "all rows greedy": step(0),
+        "sample_from_logits, all three": lambda: ao.sample_from_logits(logits, seeds, positions, 0.7, 50, 0.95),
         "sample_from_probs": lambda: ao.sample_from_probs(logits, seeds, positions),
         "multinomial of 1": lambda: ao.multinomial(logits, 1, seeds[0]),
         "multinomial of 8": lambda: ao.multinomial(logits, 8, seeds[0]),
@@ -97,7 +98,7 @@ def main() -> None:
         costs = {name: cost_of(call) for name, call in calls.items()}
 
     machine = f"{torch.npu.get_device_name()} with CANN {os.environ['STANDIN_RELEASE']}"
-    through = route_for("decode_step", Job.of(Kind.LOGITS, logits), DEVICE).name
+    through = route_for("decode_step", Job.of(Kind.SAMPLE, logits), DEVICE).name
     table(
         f"{rows} x {vocabulary:,} {options.dtype}, seeds and positions on the device. {machine}, through {through}",
         ["Call", "Launches", "Scratch, in sizes of the logits", "Full sorts", "On the AI CPU", "Syncs"],

@@ -103,6 +103,8 @@ def test_sampler_settings_from_a_later_release_are_refused(numbers, tensors):
     for op, *arguments in [
         (ascend._sample_logits, seeds, seeds),
         (ascend._logits_tokens, seeds, seeds),
+        (ascend._sample, seeds, seeds),
+        (ascend._grouped_tokens, seeds, seeds),
         (ascend._filter_logits,),
         (ascend._token_logprobs, seeds),
         (ascend._kept_tokens, "op", None),

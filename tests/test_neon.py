@@ -8,6 +8,7 @@ import itertools
 import math
 import subprocess
 
+import grouped_oracle
 import numpy as np
 import oracle
 import pytest
@@ -28,6 +29,7 @@ from kernel_cases import (
 from torch_ascend_ops import _cpu
 from torch_ascend_ops.definition import replacement, sampling
 from torch_ascend_ops.definition.sampler_settings import SETTINGS, Settings
+from torch_ascend_ops.definition.tickets import tokens_of
 from torch_ascend_ops.routes.choice import PLAIN_TORCH
 from torch_ascend_ops.routes.cpu import DTYPE_CODES
 
@@ -161,6 +163,28 @@ def test_awkward_rows(pipe, columns, dtype):
         inputs = [weights, seeds, seeds, draws]
         got = pipe("replaced", dtype, columns, len(weights), 8, inputs=inputs, result=torch.int64)
         assert_same(got.view(-1, 8), replacement.replaced_tickets(weights, draws))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("columns", [3, 65, 4200])
+def test_the_grouped_race(pipe, columns, dtype):
+    rows = awkward_rows(torch.from_numpy(grouped_oracle.noise(7, 7, np.arange(columns))))
+    logits = torch.stack(list(rows.values())).to(dtype)
+    logits = logits[(logits < math.inf).all(-1) & (logits > -math.inf).any(-1)]
+    keys = torch.full([len(logits)], 7)
+    every = [
+        (1.0,),
+        (0.0,),
+        (0.7, 5, 0.9),
+        (1.0, 0, 0.01),
+        (1e-42, 900),
+        (0.7, 0, 0.95, 0.05),
+        (2.0, 9, 0.8, 0.3, True),
+    ]
+    for settings in every:
+        kept = PLAIN_TORCH.filter_logits("test", logits, Settings(*settings)) > -math.inf
+        want = grouped_oracle.tokens(logits, kept, keys.tolist(), keys.tolist(), settings[0])
+        assert_same(tokens_of(tickets(pipe, "grouped", logits, keys, keys, *settings)), want)
 
 
 @pytest.mark.parametrize(("seed", "token"), SMALLEST_NOISE)

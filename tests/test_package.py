@@ -47,11 +47,15 @@ def failed_checks(monkeypatch, capsys):
 
 
 def test_doctor_fails_when_a_kernel_is_one_ulp_off(monkeypatch, capsys):
-    def fill(self, out, *arguments, original=NativeCpu.fill_dense):
-        original(self, out, *arguments)
-        out.copy_(out.nextafter(torch.tensor(float("inf"), dtype=out.dtype)))
+    def bind_fill(self, *arguments, original=NativeCpu.bind_fill):
+        def fill(out, operand, key):
+            original(self, *arguments)(out, operand, key)
+            if out.is_floating_point():
+                out.copy_(out.nextafter(torch.tensor(float("inf"), dtype=out.dtype)))
 
-    monkeypatch.setattr(NativeCpu, "fill_dense", fill)
+        return fill
+
+    monkeypatch.setattr(NativeCpu, "bind_fill", bind_fill)
     failed = failed_checks(monkeypatch, capsys)
     assert any("stateless_exponential_ parity" in line and "1 ulps" in line for line in failed)
 

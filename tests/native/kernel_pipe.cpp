@@ -27,7 +27,7 @@ constexpr ascend::FloatMode kFlushAndTruncate{0xFFC0};
 #endif
 
 // name | transform DTYPE COUNT LAMBD | fill DTYPE COUNT LAMBD SEED OFFSET
-// | line DTYPE COUNT DISTRIBUTION SEED FIRST RUN_LENGTH STRIDE | (probs | logits | kept) DTYPE COLUMNS ROWS
+// | line DTYPE COUNT DISTRIBUTION SEED FIRST RUN_LENGTH STRIDE | (probs | logits | grouped | kept) DTYPE COLUMNS ROWS
 // | (top | replaced) DTYPE COLUMNS ROWS COUNT
 int run(char** arguments) {
   using namespace ascend;
@@ -101,6 +101,8 @@ int run(char** arguments) {
       write(mask);
       write(filtered);
       write(largest);
+    } else if (job == "grouped") {
+      kernels.race_groups({matrix, streams, settings, tickets.data()}, 0, rows);
     } else {
       kernels.race({matrix, streams, 0, 0, 0, count, tickets.data(), &settings}, 0, rows);
     }

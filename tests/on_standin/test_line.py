@@ -62,7 +62,8 @@ def test_every_draw_is_the_cpus_with_no_sync(name, shape, dtype, seeds, is_trans
         got = DRAWS[name](there, seed_there, **block)
     assert_same(got, DRAWS[name](here, seed, **block))
     by_cann = x.numel() and not (IS_OLD_CHIP or is_per_row or padding)
-    assert uniforms(launches) == ([UNIFORMS["device" in seeds]] if by_cann else [])
+    digits = 3 if "bernoulli" in name else 1  # a device makes the later ones without looking whether any is needed
+    assert uniforms(launches) == ([UNIFORMS["device" in seeds]] * digits if by_cann else [])
 
 
 @with_kernels

@@ -22,17 +22,19 @@ from .jobs import Job, Kind
 from .slabs import standard_floats
 
 _WITHOUT_FLOAT64 = ("npu", "mps", "xpu")  # on some or all of their models
+_GROUPED_RACE_BATCH = 2**22  # its Philox words are int64, and take many times the room of the logits
 _CPU_BATCH = 2**17  # elements
 RACES = (Kind.PROBS, Kind.LOGITS, Kind.TOP_TOKENS, Kind.FINE_NOISE)  # the jobs that need exponential noise
 
 Result = TypeVar("Result")
 
 
-def _compute_batches(matrix: Tensor, compute: Callable[[slice], Result]) -> list[Result]:
-    """An accelerator takes all rows at once. A CPU takes a few at a time, which needs little memory."""
-    if not matrix.is_cpu:
+def _compute_batches(matrix: Tensor, compute: Callable[[slice], Result], on_device: int | None = None) -> list[Result]:
+    """A CPU takes a few rows at a time, to need little memory. An accelerator takes `on_device` elements, or all."""
+    most = _CPU_BATCH if matrix.is_cpu else on_device
+    if most is None:
         return [compute(slice(None))]
-    step = max(1, _CPU_BATCH // matrix.shape[1])
+    step = max(1, most // matrix.shape[1])
     with standard_floats(matrix.device, matrix.numel()):
         return [compute(slice(first, first + step)) for first in range(0, len(matrix), step)]
 
@@ -133,7 +135,8 @@ class PlainTorch(Route):
         def race_batch(rows: slice) -> Tensor:
             return grouped_race.race(logits[rows], cutoff.rows(rows), on_device.seeds[rows], on_device.positions[rows])
 
-        return mark_bad_rows(_join(_compute_batches(logits, race_batch)), find_good_positions(keys))
+        tickets = _join(_compute_batches(logits, race_batch, on_device=_GROUPED_RACE_BATCH))
+        return mark_bad_rows(tickets, find_good_positions(keys))
 
     def find_cutoffs(self, op: str, logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff:
         settings = settings.move_to(op, logits.device)

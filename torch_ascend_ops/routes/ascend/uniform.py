@@ -12,17 +12,23 @@ from torch import Tensor
 
 from ...core.box import Shard
 from ...core.key import Key
-from ...core.transfers import int64_on
 from ...definition.distributions import DISTRIBUTIONS, UNIT, Draw, order_of
 from ...definition.fractions import Digits, key_for_digit
 from ...definition.line import values_per_block
 from ...definition.stream import LINE, ROUND
-from ..base import Route
+from ..base import BoundFill, Route
 from ..jobs import Job, Kind
 from ..slabs import slabs
 from . import aclnn
 
 _SLAB_BLOCKS = 2**17  # a transform holds up to 13 temporaries, here of 2 MB each
+
+
+@functools.cache
+def _zero_offset(device: torch.device) -> tuple[Tensor, aclnn.Descriptor]:
+    """Chips add any other offset to the counter in different ways. The route's proof makes it, so no capture does."""
+    zero = torch.tensor([0], device=device)
+    return zero, aclnn.describe_key(zero)
 
 
 class CannUniform(Route):
@@ -38,30 +44,41 @@ class CannUniform(Route):
         kind = Kind.FILL_WITH_DEVICE_KEY if self.takes_device_keys else Kind.FILL
         return job.kind is kind and job.distribution in DISTRIBUTIONS and order_of(job.distribution) == LINE
 
+    def bind_fill(self, out: Tensor, draw: Draw, shard: Shard | None) -> BoundFill:
+        """The unit uniform needs no transform, so it gets there in the fewest steps."""
+        if out.numel() == 0 or draw[:2] != UNIT[:2] or out.dtype not in (torch.float32, self._dtype):
+            return super().bind_fill(out, draw, shard)
+        if out.dtype is self._dtype and out.is_contiguous():
+            return lambda out, operand, key: self._launch(out, key)
+
+        def launch_and_copy(out: Tensor, operand: Tensor | None, key: Key) -> None:
+            m = torch.empty_like(out, dtype=self._dtype, memory_format=torch.contiguous_format)
+            self._launch(m, key)
+            out.copy_(m)
+
+        return launch_and_copy
+
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         """The table of routes sends only fills of up to `most_words`, since the kernel can only start at element 0."""
-        count = out.numel()
-        blocks = math.ceil(count / values_per_block(draw))
-        if count and draw[:2] == UNIT[:2] and out.dtype is self._dtype and out.is_contiguous():
-            self._launch(out, key)
-        elif count:
+        blocks = math.ceil(out.numel() / values_per_block(draw))
 
-            @functools.cache
-            def digits(place: int) -> Tensor:
-                m = out.new_empty((blocks, 4), dtype=self._dtype)
-                self._launch(m, key_for_digit(key, place))
-                return m.float()
+        @functools.cache
+        def digits(place: int) -> Tensor:
+            m = out.new_empty((blocks, 4), dtype=self._dtype)
+            self._launch(m, key_for_digit(key, place))
+            return m.float()
 
+        if blocks:
             _transform(out, draw, digits)
 
     def _launch(self, out: Tensor, key: Key) -> None:
-        device, target = out.device, aclnn.describe_alone(out)
+        device = out.device
+        target = aclnn.describe_alone(out)
         if key.seed_tensor is None:
             aclnn.launch(key.op, self.name, device, target, 0.0, 1.0, key.seed % 2**64, 0)
-            return
-        zero = int64_on([0], device)  # chips add any other offset to the counter in different ways
-        key_tensors = aclnn.describe_key(key.seed_tensor), aclnn.describe_key(zero)
-        aclnn.launch(key.op, self.name, device, target, 0.0, 1.0, *key_tensors, 0)
+        else:
+            seed = aclnn.describe_key(key.seed_tensor)
+            aclnn.launch(key.op, self.name, device, target, 0.0, 1.0, seed, _zero_offset(device)[1], 0)
 
 
 def _transform(out: Tensor, draw: Draw, digits: Digits) -> None:
