@@ -83,8 +83,8 @@ def assert_agrees(function, step, rows, columns):
 
 
 @never_syncs
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("dynamic", [False, True])
+# npugraphs cannot be trusted with dynamic shapes, whatever the ops.
+@pytest.mark.parametrize(("backend", "dynamic"), [("npugraphs", False), ("npugraph_ex", False), ("npugraph_ex", True)])
 def test_every_function_is_captured_at_its_first_call(proofs, backend, dynamic):
     compiled = torch.compile(every_function, backend=backend, fullgraph=True, dynamic=dynamic)
     for _ in range(2):
@@ -92,7 +92,7 @@ def test_every_function_is_captured_at_its_first_call(proofs, backend, dynamic):
     with control.launches() as launches:
         assert_agrees(compiled, every_function, 3, 70)
     assert {launch["op"] for launch in launches} <= {"aclnnForeachCopy", "aclnnInplaceCopy"}  # it was replayed
-    if dynamic and backend == "npugraph_ex":  # a larger size, which nothing traces again
+    if dynamic:  # a larger size, which nothing traces again
         before = len(proofs)
         with torch.compiler.set_stance("fail_on_recompile"):
             assert_agrees(compiled, every_function, 2, Size.SMALL + 1)

@@ -1,4 +1,4 @@
-"""Registers ops in `torch.ops.ascend`, in two layers. docs/adding-an-op.md gives the reasons.
+"""Registers ops in `torch.ops.ascend`, in two layers. docs/architecture.md gives the reasons.
 
 Exported graphs hold the schemas of both layers, so a schema never changes once it is released.
 """

@@ -1,1 +1,1 @@
-"""One module for each op or family: its schemas, checks and rules, its public function and its sample inputs."""
+"""One module for each op or family: its schemas, checks and rules, and its public function."""

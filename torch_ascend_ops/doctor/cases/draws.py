@@ -17,6 +17,7 @@ from ...definition.distributions import (
     TRUNC_NORMAL,
     UNIFORM,
     Distribution,
+    dtypes_of,
 )
 from ...ops.draws.dropout import stateless_dropout
 from ...ops.draws.exponential import stateless_exponential_
@@ -72,7 +73,7 @@ def _case_of_fill(
         out = x.to(distribution.dtypes[0])
         return lambda: function(out, 1, *parameters), peer(out)
 
-    return Case(function, samples, lambda chip: distribution.dtypes, timed, jobs_of(distribution))
+    return Case(function, samples, lambda chip: dtypes_of(distribution.name), timed, jobs_of(distribution))
 
 
 def _dropout_samples(device: torch.device) -> Samples:

@@ -152,7 +152,8 @@ def _run(bench: Bench, fill: _Fill) -> Trial:
     # Not `empty`, whose memory may still hold the right answer from the last route's proof.
     want = torch.ones(shape, dtype=bench.dtype, device=CPU)
     got = _place(want, device, fill.is_strided)
-    bench.route.fill(got, draw_there, key_there.read_host_values(device), shard)
+    fill_there = bench.route.bind_fill(got, draw_there, shard)  # as a real call does
+    fill_there(got, draw_there.operand, key_there.read_host_values(device))
     bench.cpu.fill(want, draw, key, shard)
     return Trial(f"{want.numel():,} values of {bench.dtype}", got, want, draw.distribution.device_ulps)
 
@@ -162,7 +163,7 @@ def _end_of_longest_fill(bench: Bench, count: int) -> Trial:
     key = Key.of_ints(OP, 3)
     key_there = key if bench.job.kind is Kind.FILL else _move_key(key, bench.device, with_offset=False)
     got = torch.empty(count, dtype=torch.float32, device=bench.device)
-    bench.route.fill(got, UNIT, key_there, None)
+    bench.route.bind_fill(got, UNIT, None)(got, None, key_there)
     want = torch.empty(1000, dtype=torch.float32, device=CPU)
     bench.cpu.fill(want, UNIT, key, Shard(Box.run(count - len(want), len(want)), count))
     return Trial(f"the last of {count:,} uniform values", got[-len(want) :], want)
