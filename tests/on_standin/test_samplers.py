@@ -232,7 +232,7 @@ def test_a_light_token_wins_where_it_does_on_the_cpu():
 def test_what_a_decoding_step_costs():
     logits, seeds = tied_rows(8, 151_936, 16, 0), torch.arange(8)
     there, seeds_there = logits.npu(), seeds.npu()
-    for filters, most_launches, most_syncs in (((0.7, 50, 0.95), 186 + 8, OPERATOR != TENSOR_SEEDS), ((0,), 22, 0)):
+    for filters, most_launches, most_syncs in (((0.7, 50, 0.95), 186 + 8, OPERATOR != TENSOR_SEEDS), ((0,), 16, 0)):
         torch.npu.reset_peak_memory_stats()
         memory, syncs = torch.npu.memory_allocated(), control.get("syncs")
         with control.launches() as launches:

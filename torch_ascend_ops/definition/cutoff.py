@@ -119,15 +119,18 @@ def apply_greed(is_greedy: Tensor, cutoff: Cutoff, logits: Tensor) -> Cutoff:
     return _move_where(is_greedy, cutoff, cutoff.largest, logits.argmax(1, keepdim=True))
 
 
-def start_cutoff(logits: Tensor, largest: Tensor, settings: Settings) -> Cutoff:
-    """The cutoff before top-k and top-p, with bad rows marked. The settings are on the device of the logits."""
+def start_cutoff(logits: Tensor, largest: Tensor, settings: Settings, only_token: Tensor | None = None) -> Cutoff:
+    """The cutoff before top-k and top-p, with bad rows marked. The settings are on the device of the logits.
+
+    If all rows are greedy, `only_token` may give each one's first largest logit.
+    """
     is_valid = (logits < math.inf).all(1)
-    mass = (largest[:, 0] >= LOWEST_FINITE).long().mul_(UNIT_MASS)  # NO_TICKET is 0
+    mass = (largest[:, 0] >= LOWEST_FINITE) * UNIT_MASS  # NO_TICKET is 0
     return Cutoff(
         largest=largest,
         temperature=settings.as_column(TEMPERATURE, len(logits), logits.device),
-        lowest=torch.full_like(largest, LOWEST_FINITE),
-        last_tie=torch.full_like(largest, LAST_TOKEN, dtype=torch.int64),
+        lowest=torch.full_like(largest, LOWEST_FINITE) if only_token is None else largest,
+        last_tie=torch.full_like(largest, LAST_TOKEN, dtype=torch.int64) if only_token is None else only_token,
         min_weight=None if settings.is_neutral(MIN_P) else settings.as_column(MIN_P, len(logits), logits.device),
         mass=mark_bad_rows(mass, [is_valid, *settings.find_good_rows(logits.device)])[:, None],
     )

@@ -94,8 +94,7 @@ def find_cutoffs(logits: Tensor, settings: Settings, steps: Steps | None, triang
     """Without the mass. The settings are on the device, and without `steps` every row is greedy."""
     if steps is None:
         largest, first = logits.max(-1, keepdim=True)
-        cutoff = start_cutoff(logits, largest.float(), settings)
-        return cutoff._replace(lowest=cutoff.largest, last_tie=first)
+        return start_cutoff(logits, largest.float(), settings, only_token=first)
     cutoff = start_cutoff(logits, logits.amax(-1, keepdim=True).float(), settings)
     if steps.top_p is not None:
         cutoff = _apply_top_p(cutoff, logits, _rank(logits, steps), steps, triangle)
