@@ -1,7 +1,6 @@
 """The native CPU kernel. It is handed addresses: the ops have checked the dtypes, shapes and storage behind them."""
 
 import functools
-
 from collections.abc import Callable
 
 import torch

@@ -86,12 +86,12 @@ def _plan_flattening(op: str, name: str, typed: Any, dtype: torch.dtype, leading
     example = convert(typed) if convert else typed
     if example.shape == (count,):
         return convert
-    shape = pad_shape(example, leading)
-    is_complete = example.numel() == count
+    sizes = tuple(leading)
+    strides = example.view(pad_shape(example, leading)).expand(leading).stride()  # the signature fixes those of `typed`
 
     def flatten(values: Any) -> Tensor:
         values = convert(values) if convert else values
-        return (values if is_complete else values.view(shape).expand(leading)).reshape(count)
+        return values.as_strided(sizes, strides).flatten()
 
     return flatten
 
@@ -198,8 +198,8 @@ class RowFunction:
         is_flat = matrix.dim() == 2
         if is_flat and not converters and not needs_detaching:
             return run_flat
-        flat_shape = rows.matrix.shape
-        leading = matrix.shape[:-1]
+        flat_shape = tuple(rows.matrix.shape)
+        leading = tuple(matrix.shape[:-1])
 
         def run(matrix: Tensor, *typed_variables: Any) -> Tensor | None:
             variables = list(typed_variables)
@@ -212,6 +212,6 @@ class RowFunction:
             if is_flat:
                 return run_flat(matrix, *variables)
             result = run_flat(matrix.reshape(flat_shape), *variables)
-            return result.view(leading + result.shape[1:])
+            return result.view((*leading, *result.shape[1:]))
 
         return run
