@@ -123,7 +123,7 @@ def environment(name):
     return variables | {
         "DEVICE_KERNELS_RUNG": name,
         "PYTHONPATH": f"{TRITONS / rung.triton}:{HERE}:{variables['PYTHONPATH']}",
-        "TRITON_CACHE_DIR": str(folder / "cache" / ("a2" if name == "launcher" else name)),  # they compile alike
+        "TRITON_CACHE_DIR": str(folder / "cache" / name),
         "TRITON_HOME": str(folder),
     }
 

@@ -23,25 +23,31 @@ def _varying_accesses(lines):
             yield from [number] if set(re.findall(NAME, access[1])) - constants else []
 
 
-def _loop_around(lines, number):
-    """The text of the innermost loop that holds a line, or else of its function."""
-    depth = _indent(lines[number])
-    for first in reversed(range(number)):
-        if _indent(lines[first]) < depth and not lines[first].lstrip().startswith("}"):
-            depth = _indent(lines[first])
-            if re.search(r"scf\.for|scf\.while|func\.func", lines[first]):
-                break
-    last = next(n for n in range(number, len(lines)) if _indent(lines[n]) == depth and not lines[n].endswith("{"))
-    return "\n".join(lines[first:last])
+def _loops(lines):
+    """The range of lines of each loop. An A2's are regions, and a 950's are branches back to a label."""
+    labels = {}
+    for number, line in enumerate(lines):
+        if "func.func" in line:
+            labels = {}
+        elif label := re.match(r" *(\^bb\d+)", line):
+            labels[label[1]] = number
+        elif re.search(r"\bscf\.(?:for|while) ", line):
+            ending = re.compile(rf" {{{_indent(line)}}}\}}(?! do)")
+            yield range(number, next(later for later in range(number, len(lines)) if ending.match(lines[later])))
+        elif re.search(r"\bcf\.\w*br ", line):
+            yield from (range(labels[target], number) for target in re.findall(r"\^bb\d+", line) if target in labels)
 
 
 def find_scalar_loops(text):
-    """Routines that say they are scalar, and accesses in loops that call no routine.
+    """Routines that say they are scalar, and accesses whose innermost loop calls no routine.
 
     A loop that reads one index and then calls a routine, as to load a row, does a vector's work in each step.
     """
-    lines = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("^")]
-    accesses = [
-        lines[number].strip() for number in _varying_accesses(lines) if "call @" not in _loop_around(lines, number)
-    ]
-    return re.findall(r"call @\w+_by_scalar", text) + accesses
+    lines = text.splitlines()
+    loops = sorted(_loops(lines), key=len)
+    found = re.findall(r"call @\w+_by_scalar", text)
+    for number in _varying_accesses(lines):
+        innermost = next((loop for loop in loops if number in loop), None)
+        if innermost and not any("call @" in lines[each] for each in innermost):
+            found.append(lines[number].strip())
+    return found
