@@ -14,6 +14,8 @@ struct Vector {
   // The first `bytes` of a repeat, side by side. They are copied to `scratch` if they lie apart.
   const void* read(long repeat, long bytes, char (&scratch)[kRepeatBytes]) const;
   void write(long repeat, const void* values, long element_bytes, LaneMask live) const;
+  // The start of `count` repeats of `bytes` each, or null if their blocks lie apart.
+  char* whole_repeats(long count, long bytes) const;
 
  private:
   uint64_t block_at(long repeat, long block) const;
@@ -54,6 +56,8 @@ struct Lanewise {
 
   // Writes the live lanes. Returns the count of repeats.
   long run(uint64_t word, Vector out, Vector x, Vector y) const;
+  // A shortcut for the first repeats, where all lanes are live and side by side. Returns how many it did.
+  long run_whole_repeats(long repeats, Vector out, Vector x, Vector y) const;
 };
 
 template <class Out, class In>
