@@ -1,5 +1,6 @@
 """The public functions as an Ascend910B3: the real torch_npu, the real launcher, and the real compiler's output."""
 
+import functools
 import warnings
 
 import pytest
@@ -152,12 +153,29 @@ def test_scratch_is_smaller_than_the_logits(rows, columns):
     assert 0 < torch.npu.max_memory_allocated() - before <= logits.nbytes
 
 
-def test_a_decode_step_is_captured_and_replays_to_the_tokens_of_the_cpu():
+def test_sample_needs_scratch_of_a_twentieth_of_the_logits():
+    logits, seeds = torch.randn(64, VOCABULARY).bfloat16().npu(), torch.arange(64).npu()
+    ao.sample(logits[:1], seeds[:1], seeds[:1])
+    torch.npu.reset_peak_memory_stats()
+    before = torch.npu.memory_allocated()
+    with control.switched(idle_kernels=1):
+        ao.sample(logits, seeds, seeds, 0.8, 50, 0.95)
+    assert 0 < torch.npu.max_memory_allocated() - before <= 0.05 * logits.nbytes
+
+
+@pytest.mark.parametrize(
+    ("sampler", "kernels"),
+    [
+        (ao.sample, ["survey_parts", "trim_rows", "finish_rows"]),
+        (ao.sample_from_logits, ["survey", "search_rows", "race", "decide"]),
+    ],
+)
+def test_a_decode_step_is_captured_and_replays_to_the_tokens_of_the_cpu(sampler, kernels):
     def step(logits, seeds, positions, temperature):
-        return ao.sample_from_logits(logits, seeds, positions, temperature, top_k=50, top_p=0.95)
+        return sampler(logits, seeds, positions, temperature, top_k=50, top_p=0.95)
 
     first, later = ([*step_inputs(64, torch.bfloat16), torch.randint(5, (64,)) / 4] for _ in range(2))
-    check_eager_and_replayed(step, first, later, ["survey", "search_rows", "race", "decide"])
+    check_eager_and_replayed(step, first, later, kernels)
 
 
 @pytest.mark.parametrize("as_tensors", [False, True])
@@ -165,8 +183,9 @@ def test_a_repeated_call_runs_at_most_50_of_our_functions(as_tensors):
     logits, seeds, positions = (each.npu() for each in step_inputs(2, torch.bfloat16))
     settings = [torch.full((2,), each).npu() if as_tensors else each for each in (0.7, 50, 0.95)]
     probs = logits.float().abs()
-    assert 10 < count_our_functions(lambda: ao.sample_from_logits(logits, seeds, positions, *settings)) <= 50
-    assert count_our_functions(lambda: ao.sample_from_logits(logits, [1, 2], 3, 0.7, 50, 0.95)) <= 50
+    for sampler in (ao.sample, ao.sample_from_logits):
+        assert 10 < count_our_functions(functools.partial(sampler, logits, seeds, positions, *settings)) <= 50
+        assert count_our_functions(functools.partial(sampler, logits, [1, 2], 3, 0.7, 50, 0.95)) <= 50
     assert 10 < count_our_functions(lambda: ao.sample_from_probs(probs, seeds, positions)) <= 50
 
 

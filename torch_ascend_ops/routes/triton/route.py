@@ -55,7 +55,7 @@ class Triton(Route):
     def serves(self, job: Job, device: torch.device) -> bool:
         if job.kind in FILLS:
             return job.distribution in _DISTRIBUTIONS
-        return job.kind in (Kind.FOLD_IN, Kind.PROBS, Kind.LOGITS, Kind.KEPT)
+        return job.kind in (Kind.FOLD_IN, Kind.SAMPLE, Kind.PROBS, Kind.LOGITS, Kind.KEPT)
 
     def has_kernel_for(self, draw: Draw) -> bool:
         operand = draw.operand
@@ -82,6 +82,11 @@ class Triton(Route):
         from .tickets import choose_best
 
         return choose_best(tickets.contiguous()[:, None], as_tokens=True) if len(tickets) else tickets
+
+    def sample(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+        from .sample import sample
+
+        return sample(logits, keys.move_to_device(logits.device), settings.move_to(keys.op, logits.device))
 
     def sample_probs(self, probs: Tensor, keys: RowKeys) -> Tensor:
         from .race import race_rows
