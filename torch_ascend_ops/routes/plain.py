@@ -11,7 +11,7 @@ from ..core.key import Key
 from ..core.row_keys import RowKeys
 from ..core.transfers import CPU, upload
 from ..definition import cutoff as cutoffs
-from ..definition import fill, fine_noise, line, philox, replacement, sampling
+from ..definition import fill, fine_noise, grouped_race, line, philox, replacement, sampling
 from ..definition.cutoff import Cutoff
 from ..definition.distributions import DISTRIBUTIONS, EXPONENTIAL, Draw
 from ..definition.sampler_settings import Settings
@@ -22,17 +22,19 @@ from .jobs import Job, Kind
 from .slabs import standard_floats
 
 _WITHOUT_FLOAT64 = ("npu", "mps", "xpu")  # on some or all of their models
+_GROUPED_RACE_BATCH = 2**22  # its Philox words are int64, and take many times the room of the logits
 _CPU_BATCH = 2**17  # elements
 RACES = (Kind.PROBS, Kind.LOGITS, Kind.TOP_TOKENS, Kind.FINE_NOISE)  # the jobs that need exponential noise
 
 Result = TypeVar("Result")
 
 
-def _compute_batches(matrix: Tensor, compute: Callable[[slice], Result]) -> list[Result]:
-    """An accelerator takes all rows at once. A CPU takes a few at a time, which needs little memory."""
-    if not matrix.is_cpu:
+def _compute_batches(matrix: Tensor, compute: Callable[[slice], Result], on_device: int | None = None) -> list[Result]:
+    """A CPU takes a few rows at a time, to need little memory. An accelerator takes `on_device` elements, or all."""
+    most = _CPU_BATCH if matrix.is_cpu else on_device
+    if most is None:
         return [compute(slice(None))]
-    step = max(1, _CPU_BATCH // matrix.shape[1])
+    step = max(1, most // matrix.shape[1])
     with standard_floats(matrix.device, matrix.numel()):
         return [compute(slice(first, first + step)) for first in range(0, len(matrix), step)]
 
@@ -125,6 +127,16 @@ class PlainTorch(Route):
         tickets = self._race(logits, lambda rows: cutoffs.weigh_kept(logits[rows], cutoff.rows(rows)), keys, shard)
         marks = cutoff.mass[:, 0]
         return torch.where(is_good_row(marks), tickets, marks)
+
+    def grouped_tickets(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
+        cutoff = self.find_cutoffs(keys.op, logits, settings, needs_mass=False)
+        on_device = keys.move_to_device(logits.device)
+
+        def race_batch(rows: slice) -> Tensor:
+            return grouped_race.race(logits[rows], cutoff.rows(rows), on_device.seeds[rows], on_device.positions[rows])
+
+        tickets = _join(_compute_batches(logits, race_batch, on_device=_GROUPED_RACE_BATCH))
+        return mark_bad_rows(tickets, find_good_positions(keys))
 
     def find_cutoffs(self, op: str, logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff:
         settings = settings.move_to(op, logits.device)
