@@ -45,3 +45,12 @@ def floor_for(top: tl.tensor, temperature: tl.tensor, min_p: tl.tensor) -> tl.te
     nats = (1e-5 - logarithm(f, exponent)) * (1 + 2.0**-20)  # with room for every rounding of a weight
     floor = top - temperature * nats
     return tl.where(floor > LOWEST_LOGIT, floor, LOWEST_LOGIT)
+
+
+@triton.jit
+def ceiling_for(top: tl.tensor, temperature: tl.tensor, min_p: tl.tensor) -> tl.tensor:
+    """A logit above which min-p surely keeps every token."""
+    f, exponent = split_exponent(tl.where(min_p > _LIGHTEST_WEIGHT, min_p, _LIGHTEST_WEIGHT))
+    nats = (-1e-5 - logarithm(f, exponent)) * (1 - 2.0**-20)
+    distance = temperature * tl.where(nats > 0, nats, 0.0)
+    return top - tl.where(distance < INFINITY, distance, temperature)

@@ -8,8 +8,16 @@ from .notes import EDGE, SETTLED, UNKNOWN, WEIGHT, find_top, trim_in
 from .passes import count_reaching, survey_min_p, weigh_roughly
 from .primitives import INFINITY
 from .ranks import cut_at, logit_at, ordinal_of
-from .settings import floor_for, has_top_k, is_good_row, needs_trim
+from .settings import ceiling_for, floor_for, has_top_k, is_good_row, needs_trim
 from .shortlist import LISTED, sample_shortlist
+
+
+@triton.jit
+def _choose_middle(low: tl.tensor, high: tl.tensor, step: tl.constexpr) -> tl.tensor:
+    """Logits were often bfloat16 once, which is every `step`-th ordinal. So try those, and then the one just above."""
+    middle = (low + high) >> 1
+    coarse = middle & -step
+    return tl.where(coarse > low, coarse, tl.where((low & (step - 1)) == 0, low + 1, middle))
 
 
 @triton.jit
@@ -20,20 +28,23 @@ def _find_edge(
     """A logit that parts the tokens that stay from the others, and whether min-p also removes some above it.
 
     Such a row is *ragged*, and very rare: a weight's last bit is not monotonic. For top-k this bisects the values of
-    the logits' dtype, so it takes at most one pass for each bit.
+    the logits' dtype, so it takes about one pass for each bit at most.
     """
     edge = floor
     ragged_top = tl.full((), -INFINITY, tl.float32)
     most_kept = columns.to(tl.float32)
     if early_min_p > 0:
-        most_kept, edge, ragged_top = survey_min_p(logits, columns, notes, top, temperature, early_min_p, floor)
+        most_kept = count_reaching(logits, columns, notes, floor)
+        surely_kept = logit_at(ordinal_of(ceiling_for(top, temperature, early_min_p)) + 1)
+        if count_reaching(logits, columns, notes, surely_kept) != most_kept:
+            most_kept, edge, ragged_top = survey_min_p(logits, columns, notes, top, temperature, early_min_p, floor)
 
     unused_bits: tl.constexpr = 23 - logits.dtype.element_ty.fp_mantissa_width
     wanted = top_k.to(tl.float32)
     low = ordinal_of(edge) >> unused_bits
     high = tl.where(wanted < most_kept, (ordinal_of(top) >> unused_bits) + 1, low)
     while high - low > 1:
-        middle = (low + high) >> 1
+        middle = _choose_middle(low, high, 2**16 >> unused_bits)
         logit = logit_at(middle << unused_bits)
         if logit > ragged_top:
             count = count_reaching(logits, columns, notes, logit)
