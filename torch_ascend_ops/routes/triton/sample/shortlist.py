@@ -9,8 +9,9 @@ from .groups import distance_at, load_groups, places_from, sort_keys
 from .notes import GROUP, count_groups
 from .passes import nucleus_of
 from .primitives import INFINITY, SPAN, element_of, sort_descending
-from .ranks import penalty_outside, rank_of_best, token_of
+from .ranks import cut_at, penalty_outside, rank_of_best, token_of
 from .scores import draw_for_tokens, exponents_of, log_noise
+from .settings import LOWEST_LOGIT
 from .vectors import concatenate, largest, penalty_below, zero_penalised
 
 LISTED = tl.constexpr(128)
@@ -39,7 +40,8 @@ def make_shortlist(
     reach = top - floor  # how far below the top a token may still be wanted
     end_of_list = tl.full((), INFINITY, tl.float32)
     frontier = tl.full((), INFINITY, tl.float32)
-    for first in range(0, count_groups(columns), SPAN):
+    first = tl.zeros((), tl.int32)
+    while first < count_groups(columns):  # after a `for`, the older compiler would spread the list out eightfold
         peaks = load_tile(notes + first, count_groups(columns) - first, -INFINITY, SPAN)
         order = sort_keys(peaks + (0.0 - top))
         start = tl.zeros((), tl.int32)
@@ -57,6 +59,7 @@ def make_shortlist(
             start += _BATCH
             nearest = distance_at(order, start)
         frontier = tl.where(nearest < frontier, nearest, frontier)
+        first += SPAN
     return listed, tokens, tl.where(end_of_list < frontier, end_of_list, frontier)
 
 
@@ -65,15 +68,14 @@ def _race(listed: tl.tensor, tokens: tl.tensor, scores: tl.tensor, weights: tl.t
     """The best token that top-p keeps. All that it keeps rank above any that it removes."""
     nucleus = nucleus_of(mass_of(weights), top_p)
     above = nucleus
-    winner = tl.zeros((), tl.int64)
+    cut = cut_at(tl.full((), LOWEST_LOGIT, tl.float32))
     rounds = tl.zeros((), tl.int32)  # so that even a faulty device ends the loop
-    while (above >= nucleus) & (rounds < LISTED):
-        winner = rank_of_best(scores, largest(scores), listed, tokens)
-        penalties = penalty_outside(listed, tokens, winner + 1)
-        above = mass_of(zero_penalised(weights, penalties))
-        scores += penalties
+    while (above >= nucleus) & (rounds < LISTED):  # the older compiler crashes if this loop carries a vector
+        running = scores + penalty_outside(listed, tokens, cut)
+        cut = rank_of_best(running, largest(running), listed, tokens) + 1
+        above = mass_of(zero_penalised(weights, penalty_outside(listed, tokens, cut)))
         rounds += 1
-    return token_of(winner)
+    return token_of(cut - 1)
 
 
 @triton.jit
