@@ -7,11 +7,11 @@ from ....definition import sampling
 from ..launch import load_tile
 from ..weights import mass_of, weights_of
 from .notes import PART, count_parts, part_tops_in
-from .primitives import INFINITY, larger
+from .primitives import INFINITY, larger, largest_along
 from .ranks import penalty_outside, unpack
 from .scores import exponents_of
 from .settings import LOWEST_LOGIT
-from .vectors import is_below, largest, penalty_below, penalty_where, total_of, zero_penalised
+from .vectors import is_below, penalty_below, penalty_where, total_of, zero_penalised
 
 _ROUGH_TILE = tl.constexpr(4096)
 _EXACT_TILE = tl.constexpr(1024)  # exact weights need many buffers
@@ -99,9 +99,9 @@ def survey_min_p(
         if _part_reaches(notes, columns, start, edge):
             some = load_tile(logits + start, columns - start, -INFINITY, _EXACT_TILE)
             is_removed = is_below(weights_of(some, top, temperature), min_p) | is_below(some, edge)
-            count += total_of((is_removed + 1).to(tl.float32))
-            kept = 0.0 - largest(penalty_where(is_removed) - larger(some, LOWEST_LOGIT))
-            removed = largest(penalty_where(is_removed * -1 - 1) + some)
+            count += tl.sum((is_removed + 1).to(tl.float32), 0)
+            kept = 0.0 - largest_along(penalty_where(is_removed) - larger(some, LOWEST_LOGIT), 0)
+            removed = largest_along(penalty_where(is_removed * -1 - 1) + some, 0)
             least_kept = tl.where(kept < least_kept, kept, least_kept)
             largest_removed = tl.where(removed > largest_removed, removed, largest_removed)
     return count, least_kept, largest_removed

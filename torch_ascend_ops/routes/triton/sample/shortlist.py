@@ -40,8 +40,7 @@ def make_shortlist(
     reach = top - floor  # how far below the top a token may still be wanted
     end_of_list = tl.full((), INFINITY, tl.float32)
     frontier = tl.full((), INFINITY, tl.float32)
-    first = tl.zeros((), tl.int32)
-    while first < count_groups(columns):  # after a `for`, the older compiler would spread the list out eightfold
+    for first in range(0, count_groups(columns), SPAN):
         peaks = load_tile(notes + first, count_groups(columns) - first, -INFINITY, SPAN)
         order = sort_keys(peaks + (0.0 - top))
         start = tl.zeros((), tl.int32)
@@ -59,7 +58,6 @@ def make_shortlist(
             start += _BATCH
             nearest = distance_at(order, start)
         frontier = tl.where(nearest < frontier, nearest, frontier)
-        first += SPAN
     return listed, tokens, tl.where(end_of_list < frontier, end_of_list, frontier)
 
 

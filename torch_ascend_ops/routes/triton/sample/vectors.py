@@ -38,12 +38,8 @@ def zero_penalised(weights: tl.tensor, penalties: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def count_up(count: tl.constexpr) -> tl.tensor:
-    """`tl.arange(0, count)`, which an A2 would write one by one if a neighbouring step were a matrix.
-
-    It counts back from each line's end. The older compiler crashes if both terms are also those of other sums.
-    """
-    line_ends = tl.arange(0, count // 64) * 64 + 64
-    return tl.reshape(line_ends[:, None] + (tl.arange(0, 64) - 64)[None, :], (count,))
+    """`tl.arange(0, count)`, which an A2 would write one by one if a neighbouring step were a matrix."""
+    return tl.reshape((tl.arange(0, count // 64) * 64)[:, None] + tl.arange(0, 64)[None, :], (count,))
 
 
 @triton.jit
@@ -63,8 +59,11 @@ def concatenate(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def largest(values: tl.tensor) -> tl.tensor:
-    """In two steps, since in one an A2 takes an instruction for every 64 values."""
-    if values.numel > 64:
+    """In two steps, since in one an A2 takes an instruction for every 64 values.
+
+    The older compiler fails if the first step reshapes what came from `weights_of`. Short vectors skip it.
+    """
+    if values.numel > 128:
         values = largest_along(tl.reshape(values, (values.numel // 64, 64)), 1)
     return largest_along(values, 0)
 
