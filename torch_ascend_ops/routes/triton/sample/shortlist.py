@@ -43,20 +43,19 @@ def make_shortlist(
     for first in range(0, count_groups(columns), SPAN):
         peaks = load_tile(notes + first, count_groups(columns) - first, -INFINITY, SPAN)
         order = sort_keys(peaks + (0.0 - top))
-        start = tl.zeros((), tl.int32)
-        nearest = distance_at(order, start)
-        while (nearest <= reach) & (end_of_list > reach):
-            new, new_tokens = _list_groups(logits, columns, places_from(order, start, _BATCH) + first, top)
-            both = concatenate(listed, new)
-            keys = sort_keys(both + (0.0 - top))
-            places = places_from(keys, 0, LISTED)
-            listed = tl.gather(both, places, 0)
-            tokens = tl.gather(concatenate(tokens, new_tokens), places, 0)
-            end_of_list = distance_at(keys, tl.full((), LISTED - 1, tl.int32))
-            last_wanted = distance_at(keys, wanted - 1) * (1 + 2.0**-10)  # which undoes a key's rounding
-            reach = tl.where(last_wanted < reach, last_wanted, reach)
-            start += _BATCH
-            nearest = distance_at(order, start)
+        nearest = distance_at(order, tl.zeros((), tl.int32))
+        for start in range(0, LISTED, _BATCH):  # more groups than that would fill the list with their peaks alone
+            if (nearest <= reach) & (end_of_list > reach):
+                new, new_tokens = _list_groups(logits, columns, places_from(order, start, _BATCH) + first, top)
+                both = concatenate(listed, new)
+                keys = sort_keys(both + (0.0 - top))
+                places = places_from(keys, 0, LISTED)
+                listed = tl.gather(both, places, 0)
+                tokens = tl.gather(concatenate(tokens, new_tokens), places, 0)
+                end_of_list = distance_at(keys, tl.full((), LISTED - 1, tl.int32))
+                last_wanted = distance_at(keys, wanted - 1) * (1 + 2.0**-10)  # which undoes a key's rounding
+                reach = tl.where(last_wanted < reach, last_wanted, reach)
+                nearest = distance_at(order, tl.cast(start + _BATCH, tl.int32))
         frontier = tl.where(nearest < frontier, nearest, frontier)
     return listed, tokens, tl.where(end_of_list < frontier, end_of_list, frontier)
 
