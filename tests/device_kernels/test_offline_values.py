@@ -14,11 +14,12 @@ from oracle import LANES, ROUND
 from rungs import RUNGS
 
 from torch_ascend_ops.core.box import Box, Shard
+from torch_ascend_ops.core.key import Key
 from torch_ascend_ops.core.row_keys import RowKeys
 from torch_ascend_ops.core.transfers import CPU
-from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, EXPONENTIAL, NOISE, Draw
+from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, NOISE
 from torch_ascend_ops.definition.sampler_settings import Settings
-from torch_ascend_ops.definition.stream import offset_increment
+from torch_ascend_ops.definition.stream import WordOrder, offset_increment
 from torch_ascend_ops.definition.tickets import INVALID_TICKET, NO_TICKET, tokens_of
 from torch_ascend_ops.routes.choice import NATIVE_CPU, PLAIN_TORCH
 from torch_ascend_ops.routes.jobs import FILLS, Job, Kind
@@ -38,7 +39,7 @@ INT64 = st.integers(-(2**63), 2**63 - 1)
 
 
 def assert_same_noise(got, want):
-    """The emulator's logarithm is exact. The interpreter's is NumPy's, and it truncates to bfloat16."""
+    """The time model's logarithm is exact. The interpreter's is NumPy's, and it truncates to bfloat16."""
     assert ulps_apart(got, want) <= (0 if IS_EMULATED else 4 if got.dtype == torch.float32 else 1)
 
 
@@ -67,10 +68,19 @@ def filled_box(box, total, seed, offset, dtype=torch.float32):
 def test_a_fill_with_a_key_for_each_row(count, dtype):
     seeds, offsets = [-5, 2**40 + 1], [CARRYING - 8, 2**62]
     out = torch.full((2, count + 3), -1, dtype=dtype)
-    fill(out[:, :count], torch.tensor(seeds), 8, torch.tensor(offsets), Draw(EXPONENTIAL, (0.7,)))
+    fill(out[:, :count], torch.tensor(seeds), 8, torch.tensor(offsets), NOISE._replace(parameters=(0.7,)))
     for row, seed, offset in zip(out, seeds, offsets):
         assert_same_noise(row[:count], oracle.noise((count,), seed, offset + 8, 0.7, dtype))
     assert (out[:, count:] == -1).all()
+
+
+@pytest.mark.parametrize("shard", [None, Shard(Box.within((9, 2000), (2, 5), (6, 300)), 18_000)])
+def test_a_grid_may_have_other_lanes(shard):
+    draw, key = NOISE._replace(order=WordOrder(3072)), Key.of_ints("test", 7, 8)
+    got, want = torch.empty(2, shard.box.numel if shard else 18_000)
+    ROUTE.fill(got, draw, key, shard)
+    NATIVE_CPU.fill(want, draw, key, shard)
+    assert_same_noise(got, want)
 
 
 @pytest.mark.parametrize(("offset", "read_as"), [(5, 8), (-4, 2**64 - 4)])

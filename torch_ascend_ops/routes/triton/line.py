@@ -48,25 +48,36 @@ def _locate(
 
 
 @triton.jit
-def _digits(seed: tl.tensor, first_block: tl.tensor, blocks: tl.tensor) -> tl.tensor:
-    """The `m` of the four elements of each of the blocks `first_block + blocks`."""
-    w0, w1, w2, w3 = line_words(seed, first_block, blocks)
-    words = tl.interleave(tl.interleave(w0, w2), tl.interleave(w1, w3))
+def _m_of(words: tl.tensor) -> tl.tensor:
     return (words & (2**23 - 1)).to(tl.float32) * 2.0**-23
 
 
 @triton.jit
+def _in_order(first: tl.tensor, second: tl.tensor, third: tl.tensor, fourth: tl.tensor) -> tl.tensor:
+    """From a vector for each word of the blocks, to one that goes block by block."""
+    return tl.interleave(tl.interleave(first, third), tl.interleave(second, fourth))
+
+
+@triton.jit
 def _bernoulli(
-    m: tl.tensor, seed: tl.tensor, first_block: tl.tensor, blocks: tl.tensor,
-    p0: tl.tensor, p1: tl.tensor, p2: tl.tensor,
-) -> tl.tensor:  # fmt: skip
-    """`is_below` of definition/fractions.py. Later digits are drawn only for a tile that has an `m` in p's cell."""
-    gap = p0 - m
-    later_digits = tl.where(tl.min(tl.abs(gap), 0) > 0, 0, 2)
-    for place in range(later_digits):
+    seed: tl.tensor, first_block: tl.tensor, blocks: tl.tensor, p0: tl.tensor, p1: tl.tensor, p2: tl.tensor
+) -> tl.tensor:
+    """`is_below` of definition/fractions.py. Later digits are drawn only for a tile that has an `m` in p's cell.
+
+    Each word keeps its own gap, because triton-ascend 3.2 cannot compile this loop over interleaved vectors.
+    """
+    w0, w1, w2, w3 = line_words(seed, first_block, blocks)
+    gap0, gap1, gap2, gap3 = p0 - _m_of(w0), p0 - _m_of(w1), p0 - _m_of(w2), p0 - _m_of(w3)
+    is_decided = tl.min(tl.abs(gap0 * gap1 * gap2 * gap3), 0) > 0  # no gap but 0 is below 2^-23, so none underflows
+    for place in range(tl.where(is_decided, 0, 2)):
         digit_seed = seed ^ tl.where(place == 0, _SECOND_DIGIT_SEED, _THIRD_DIGIT_SEED)
-        gap = gap * 2.0**23 + tl.where(place == 0, p1, p2) - _digits(digit_seed, first_block, blocks)
-    return tl.where(gap > 0, 1.0, 0.0)
+        digit_of_p = tl.where(place == 0, p1, p2)
+        v0, v1, v2, v3 = line_words(digit_seed, first_block, blocks)
+        gap0 = gap0 * 2.0**23 + digit_of_p - _m_of(v0)
+        gap1 = gap1 * 2.0**23 + digit_of_p - _m_of(v1)
+        gap2 = gap2 * 2.0**23 + digit_of_p - _m_of(v2)
+        gap3 = gap3 * 2.0**23 + digit_of_p - _m_of(v3)
+    return tl.where(_in_order(gap0, gap1, gap2, gap3) > 0, 1.0, 0.0)
 
 
 @triton.jit
@@ -118,7 +129,11 @@ def fill_reals(
         element = unit * per_unit
         words = (element & 3).to(tl.int32) + distances * per_unit.to(tl.int32)
         row_seed = value_of(row, seeds, seed_stride, seed)
-        values = _digits(row_seed, element >> 2, words >> 2)
+        if name == "bernoulli":
+            values = _bernoulli(row_seed, element >> 2, words >> 2, c0, c1, c2)
+        else:
+            w0, w1, w2, w3 = line_words(row_seed, element >> 2, words >> 2)
+            values = _m_of(_in_order(w0, w1, w2, w3))
         if name == "uniform":
             values = uniform(values, c0, c1, c2, c3)
         elif name == "normal":
@@ -127,8 +142,6 @@ def fill_reals(
             values = trunc_normal(
                 values, c0, c1, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11, c12, c13, c14, c15, c16, c17, c18, c19, c20
             )
-        elif name == "bernoulli":
-            values = _bernoulli(values, row_seed, element >> 2, words >> 2, c0, c1, c2)
         at = row * row_stride + skipped + plane * per_plane + start * per_unit
         count = per_plane - start * per_unit
         if per_unit > 1:
