@@ -11,6 +11,7 @@ from torch_ascend_ops.core.box import Box, Shard
 from torch_ascend_ops.core.key import Key
 from torch_ascend_ops.definition.distributions import DISTRIBUTIONS, Draw
 from torch_ascend_ops.routes import choice
+from torch_ascend_ops.routes.base import Route
 from torch_ascend_ops.routes.host import Host
 from torch_ascend_ops.routes.jobs import FILLS, Job, Kind, Size, Variant, every_job
 from torch_ascend_ops.routes.machine import Machine
@@ -45,6 +46,8 @@ class Spoiled:
 
     def __init__(self, kind, when):
         self.method, self.when = METHODS[kind], when
+
+    bind_fill = Route.bind_fill  # which calls `fill`
 
     def __getattr__(self, name):
         def spoiled(*arguments, **options):
