@@ -59,11 +59,11 @@ def samplers() -> Iterator[Case]:
     logits, probs, seeds, tokens = torch.randn(1, 8), torch.rand(1, 8), torch.tensor([1234]), torch.tensor([0])
     filters = 0.8, 5, 0.9
     yield Case("torch's softmax and `multinomial`", lambda: torch.multinomial(logits.softmax(-1), 1), None)
-    yield Case("`sample_from_logits`, filtered", lambda: ao.sample_from_logits(logits, seeds, tokens, *filters), None)
+    yield Case("`sample`, filtered", lambda: ao.sample(logits, seeds, tokens, *filters), None)
     lists = [1234], [0], [0.8], [5], [0.9]
-    yield Case("The same, all from lists", lambda: ao.sample_from_logits(logits, *lists), 40)
+    yield Case("The same, all from lists", lambda: ao.sample(logits, *lists), 40)
     draft, places = torch.randn(2, 3, 8), torch.arange(3)[None]
-    yield Case("The same, with leading dims", lambda: ao.sample_from_logits(draft, [1, 2], places, *filters), 40)
+    yield Case("The same, with leading dims", lambda: ao.sample(draft, [1, 2], places, *filters), 40)
     yield Case("`sample_from_probs`", lambda: ao.sample_from_probs(probs, seeds, 0), None)
     yield Case("`multinomial`", lambda: ao.multinomial(probs, 2, 1234), 40)
     yield Case("The same, with replacement", lambda: ao.multinomial(probs, 2, 1234, replacement=True), 40)

@@ -25,7 +25,8 @@ def compare(calls: Mapping[str, Call], rounds: int = 15, wait: Call = lambda: No
     repeats = {}
     for name, call in calls.items():
         run(call, 1)  # warm
-        repeats[name] = max(1, int(0.02 / run(call, 1)))
+        rough = max(1, int(0.002 / run(call, 1)))  # one short call is no measure of the next thousand
+        repeats[name] = max(1, int(0.02 / run(call, rough)))
     times = [{name: run(call, repeats[name]) for name, call in calls.items()} for _ in range(rounds)]
     return {name: statistics.median(each[name] for each in times) for name in calls}
 

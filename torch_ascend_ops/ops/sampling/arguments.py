@@ -118,6 +118,8 @@ def _flatten_matrix(op: str, name: str, tensor: Tensor) -> Tensor:
     check_tensor(op, name, tensor)
     if tensor.dim() == 0:
         raise InvalidArgumentError(op, f"{name} must have the vocabulary as its last dim, got a 0-d tensor")
+    if tensor.dim() == 2:  # in inference mode, even this `flatten` would gather a DTensor
+        return tensor
     return tensor[None] if tensor.dim() == 1 else tensor.flatten(0, -2)
 
 
