@@ -68,6 +68,8 @@ PYBIND11_MODULE(_aclnn, module) {
   bind_operator<Tensor, double, double, uint64_t, uint64_t>(module, "aclnnInplaceUniform");
   // self, from, to, seed, offset tensor, offset
   bind_operator<Tensor, double, double, Tensor, Tensor, uint64_t>(module, "aclnnInplaceUniformTensor");
+  // self, source
+  bind_operator<Tensor, Tensor>(module, "aclnnInplaceCopy");
   // tensors, dim, out
   bind_operator<TensorList, int64_t, Tensor>(module, "aclnnStack");
   // self, dims, keepdim, out

@@ -46,17 +46,19 @@ class CannUniform(Route):
 
     def bind_fill(self, out: Tensor, draw: Draw, shard: Shard | None) -> BoundFill:
         """The unit uniform needs no transform, so it gets there in the fewest steps."""
-        if out.numel() == 0 or draw[:2] != UNIT[:2] or out.dtype not in (torch.float32, self._dtype):
+        is_plain = out.numel() > 0 and out.is_contiguous() and out.dtype in (torch.float32, self._dtype)
+        if draw[:2] != UNIT[:2] or not is_plain:
             return super().bind_fill(out, draw, shard)
-        if out.dtype is self._dtype and out.is_contiguous():
+        if out.dtype is self._dtype:
             return lambda out, operand, key: self._launch(out, key)
 
-        def launch_and_copy(out: Tensor, operand: Tensor | None, key: Key) -> None:
-            m = torch.empty_like(out, dtype=self._dtype, memory_format=torch.contiguous_format)
+        def launch_and_narrow(out: Tensor, operand: Tensor | None, key: Key) -> None:
+            m = torch.empty_like(out, dtype=self._dtype)
             self._launch(m, key)
-            out.copy_(m)
+            # This is what `copy_` would launch, after a wait for torch_npu's worker thread.
+            aclnn.launch(key.op, "aclnnInplaceCopy", out.device, aclnn.describe_alone(out), aclnn.describe_alone(m))
 
-        return launch_and_copy
+        return launch_and_narrow
 
     def fill(self, out: Tensor, draw: Draw, key: Key, shard: Shard | None) -> None:
         """The table of routes sends only fills of up to `most_words`, since the kernel can only start at element 0."""
