@@ -33,6 +33,28 @@ DRAWS_AND_SAMPLERS = (
 collect_ignore = [] if "STANDIN_SOC" in os.environ else ["on_standin"]
 
 
+# The files of `--quick`. Of their tests it leaves out those that SLOW names, and the repeats without shortcuts.
+QUICK = (
+    "test_(against_numpy|checks|cutoff|distributions|division|dropout|exponential|fold_in|kernel_inputs|kernels|layout"
+    "|logprobs|min_p_first|plans|portable_seeds|rare_events|rows_and_blocks|sample|sampler_arguments|sampling|stack)"
+)
+SLOW = "compil|export|inductor|opcheck|derivatives|no shortcuts"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run a tier of about a minute, which needs no models")
+
+
+def pytest_ignore_collect(collection_path, config):
+    is_left_out = collection_path.suffix == ".py" and not re.fullmatch(QUICK, collection_path.stem)
+    return True if config.getoption("quick") and is_left_out else None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        items[:] = [item for item in items if not re.search(SLOW, item.name)]
+
+
 def pytest_report_header():
     return f"torch {torch.__version__}; CPU kernels under test: {', '.join(KERNELS)}"
 

@@ -11,6 +11,7 @@ import triton.language as tl
 from ...definition import cutoff, sampler_settings
 from ...definition.sampler_settings import SamplerSetting
 from .launch import kernel, load_tile, value_of
+from .sample.ranks import logit_at, ordinal_of
 from .survey import FACTS, FLOOR, PART, PLACE_OF_TOP, SHORTLIST, TOP, UPPER_FLOOR
 from .tickets import FEW, INFINITY, INVALID_TICKET, NO_TICKET
 from .weights import mass_of, weights_of
@@ -34,18 +35,6 @@ _LEAST_MIN_P, _MOST_MIN_P, _IS_MIN_P_POSITIVE = _bounds_of(sampler_settings.MIN_
 
 
 @triton.jit
-def _key_of(value: tl.tensor) -> tl.tensor:
-    """Integers in the order of the floats, with one for both zeros."""
-    bits = value.to(tl.int32, bitcast=True).to(tl.int64)
-    return tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
-
-
-@triton.jit
-def _value_of(key: tl.tensor) -> tl.tensor:
-    return tl.where(key < 0, -key - 2**31, key).to(tl.int32).to(tl.float32, bitcast=True)
-
-
-@triton.jit
 def _count(chosen: tl.tensor) -> tl.tensor:
     return tl.sum(tl.where(chosen, 1.0, 0.0), 0).to(tl.int32).to(tl.int64)
 
@@ -55,13 +44,13 @@ def _measure(
     logits: tl.tensor, columns: tl.tensor, facts: tl.tensor, shortlists: tl.tensor,
     largest: tl.tensor, temperature: tl.tensor, min_weight: tl.tensor, pivot: tl.tensor, by_mass: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
-    """The count or mass of the logits at or above `pivot`, the key of their least, and that of the next below.
+    """The count or mass of the logits at or above `pivot`, the ordinal of their least, and that of the next below.
 
     A logit that weighs less than `min_weight` adds nothing.
     """
     amount = tl.zeros((), tl.int64)
-    least = _key_of(largest)
-    below = _key_of(tl.full((), -INFINITY, tl.float32))
+    least = ordinal_of(largest)
+    below = ordinal_of(tl.full((), -INFINITY, tl.float32))
     for part in range((columns + PART - 1) // PART):
         part_top, floor = tl.load(facts + part * FACTS + TOP), tl.load(facts + part * FACTS + FLOOR)
         count = tl.minimum(columns - part * PART, PART)
@@ -69,17 +58,17 @@ def _measure(
             upper_floor = tl.load(facts + part * FACTS + UPPER_FLOOR)
             count = tl.where(part_top < pivot, 0, tl.where(upper_floor < pivot, SHORTLIST // 2, SHORTLIST)).to(tl.int64)
             unread = tl.where(part_top < pivot, part_top, tl.where(upper_floor < pivot, upper_floor, floor))
-            below = tl.maximum(below, _key_of(unread))
+            below = tl.maximum(below, ordinal_of(unread))
         for start in range(0, count, _SCAN):
             if floor < pivot:
                 tile = tl.load(shortlists + part * 2 * SHORTLIST + start + tl.arange(0, _SCAN))
             else:
                 tile = load_tile(logits + part * PART + start, count - start, -INFINITY, _SCAN)
             reaches = tile >= pivot
-            below = tl.maximum(below, _key_of(tl.max(tl.where(reaches, -INFINITY, tile), 0)))
+            below = tl.maximum(below, ordinal_of(tl.max(tl.where(reaches, -INFINITY, tile), 0)))
             nearest = tl.min(tl.where(reaches, tile, INFINITY), 0)
             if nearest < INFINITY:
-                least = tl.minimum(least, _key_of(nearest))
+                least = tl.minimum(least, ordinal_of(nearest))
                 if by_mass:
                     weights = weights_of(tile, largest, temperature)
                     amount += mass_of(tl.where(reaches & (weights >= min_weight), weights, 0.0))
@@ -98,15 +87,15 @@ def _bisect(
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
     """The largest logit from which on the tokens amount to `target`; that amount; and the amount above it.
 
-    From the key `low` on, they amount to `from_low`, which is enough.
+    From the ordinal `low` on, they amount to `from_low`, which is enough.
     """
-    high = _key_of(largest)
+    high = ordinal_of(largest)
     above = tl.zeros((), tl.int64)
-    listed = _key_of(floor) + 1  # the shortlists hold every logit from this key on
+    listed = ordinal_of(floor) + 1  # the shortlists hold every logit from this ordinal on
     for _ in range(_MOST_STEPS):
         if low < high:
             # First ask whether the shortlists hold enough. If so, no step reads anything else.
-            pivot = _value_of(tl.where((low < listed) & (listed <= high), listed, (low + high + 1) >> 1))
+            pivot = logit_at(tl.where((low < listed) & (listed <= high), listed, (low + high + 1) >> 1))
             amount, least, below = _measure(
                 logits, columns, facts, shortlists, largest, temperature, min_weight, pivot, by_mass
             )
@@ -114,7 +103,7 @@ def _bisect(
                 low, from_low = least, amount
             else:
                 high, above = below, amount
-    return _value_of(low), from_low, above
+    return logit_at(low), from_low, above
 
 
 @triton.jit
@@ -158,7 +147,7 @@ def _search_row(
             temperature,
             min_weight,
             floor,
-            _key_of(lowest),
+            ordinal_of(lowest),
             columns,
             top_k,
             False,
