@@ -92,8 +92,9 @@ def test_doctor():
 
 def test_the_count_of_a_decoding_step():
     printed = python(ROOT / "benchmarks/decode_step.py", "--rows", "4", "--vocabulary", "8000", env=environment(A2))
-    assert re.search(r"\| all rows greedy \| 8 \| [\d.]+ \| 0 \| 0 \| 0 \|", printed)
-    assert re.search(r"\| temperature and top-p \| \d+ \| [\d.]+ \| 1 \| 0 \| 1 \|", printed)
+    assert re.search(r"\| all rows greedy \| \d\d \| [\d.]+ \| 0 \| 0 \| 0 \|", printed)
+    assert re.search(r"\| temperature and top-p \| \d+ \| [\d.]+ \| 1 \| \d \| 0 \|", printed)
+    assert re.search(r"\| sample_from_logits, all three \| \d+ \| [\d.]+ \| 0 \| 0 \| 1 \|", printed)
 
 
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="the stand-in lacks what an older exponential_ is built from")

@@ -78,10 +78,14 @@ def scores(logits: Tensor, largest: Tensor, temperature: Tensor, seeds: Tensor, 
     return exponents(logits, largest, temperature).sub_(log_noise)
 
 
-def race(logits: Tensor, cutoff: Cutoff, seeds: Tensor, positions: Tensor) -> Tensor:
-    """The ticket of each row's first largest score among the tokens that stay. It holds the token, and no score."""
+def find_winners(logits: Tensor, cutoff: Cutoff, seeds: Tensor, positions: Tensor) -> Tensor:
+    """Each row's token: the first with the largest score among those that stay."""
     logits = logits.float()
     all_scores = scores(logits, cutoff.largest, cutoff.find_divisors(), seeds, positions)
-    tokens = torch.where(mark_kept(logits, cutoff), all_scores, -math.inf).argmax(1)
+    return torch.where(mark_kept(logits, cutoff), all_scores, -math.inf).argmax(1)
+
+
+def tickets_of(tokens: Tensor, cutoff: Cutoff) -> Tensor:
+    """Each holds a token and no score, or the mark of a bad row."""
     marks = cutoff.mass[:, 0]
     return torch.where(is_good_row(marks), 2**31 + LAST_TOKEN - tokens, marks)

@@ -133,10 +133,14 @@ class PlainTorch(Route):
         on_device = keys.move_to_device(logits.device)
 
         def race_batch(rows: slice) -> Tensor:
-            return grouped_race.race(logits[rows], cutoff.rows(rows), on_device.seeds[rows], on_device.positions[rows])
+            seeds, positions = on_device.seeds[rows], on_device.positions[rows]
+            return grouped_race.find_winners(logits[rows], cutoff.rows(rows), seeds, positions)
 
-        tickets = _join(_compute_batches(logits, race_batch, on_device=_GROUPED_RACE_BATCH))
-        return mark_bad_rows(tickets, find_good_positions(keys))
+        if not isinstance(settings.temperature, Tensor) and settings.temperature == 0:
+            tokens = cutoff.last_tie[:, 0]  # the only one that stays
+        else:
+            tokens = _join(_compute_batches(logits, race_batch, on_device=_GROUPED_RACE_BATCH))
+        return mark_bad_rows(grouped_race.tickets_of(tokens, cutoff), find_good_positions(keys))
 
     def find_cutoffs(self, op: str, logits: Tensor, settings: Settings, needs_mass: bool) -> Cutoff:
         settings = settings.move_to(op, logits.device)
