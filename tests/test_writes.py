@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 import torch_ascend_ops as ao
+from torch_ascend_ops.routes.slabs import SLAB
 
 WRITERS = {
     "fill": lambda out: ao.stateless_exponential_(out, 1),
@@ -136,3 +137,13 @@ def test_selective_checkpointing_may_save_our_ops(factor):
         lambda x: x * factor(x), x, use_reentrant=False, context_fn=lambda: create_selective_checkpoint_contexts(policy)
     )
     assert_same(torch.autograd.grad(y.sum(), x)[0], y.detach())
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["dense", "strided"])
+def test_probabilities_that_overlap_a_fill_of_more_than_a_slab_are_read_first(step):
+    """The first slab's values would land on the probabilities of the second."""
+    count = SLAB + 1000
+    base = torch.rand(step * (count + 500))[::step]
+    p, x = base[:count], base[500:]
+    want = ao.stateless_bernoulli(count, 7, p.clone())
+    assert torch.equal(ao.stateless_bernoulli_(x, 7, p), want)
