@@ -52,8 +52,12 @@ def scores(row, seed, position, temperature=1.0):
 
 
 def tokens(logits, kept, seeds, positions, temperature=1.0):
-    """`kept` says which tokens the filters leave."""
-    rows = zip(logits, kept.numpy(), seeds, positions)
-    if F(temperature) == 0:
-        return logits.float().argmax(-1)
-    return torch.tensor([np.where(k, scores(x, s, p, temperature), -np.inf).argmax() for x, k, s, p in rows])
+    """`kept` says which tokens the filters leave. The temperature is one number, or one for each row."""
+
+    def token(row, kept, seed, position, temperature):
+        if temperature == 0:
+            return int(row.float().argmax())
+        return np.where(kept, scores(row, seed, position, temperature), -np.inf).argmax()
+
+    temperatures = np.broadcast_to(F(temperature), len(logits))
+    return torch.tensor(list(map(token, logits, kept.numpy(), seeds, positions, temperatures)))

@@ -171,7 +171,12 @@ def test_the_grouped_race(pipe, columns, dtype):
     rows = awkward_rows(torch.from_numpy(grouped_oracle.noise(7, 7, np.arange(columns))))
     logits = torch.stack(list(rows.values())).to(dtype)
     logits = logits[(logits < math.inf).all(-1) & (logits > -math.inf).any(-1)]
+    logits = logits.repeat(2, 1)  # more rows than a vector has lanes
     keys = torch.full([len(logits)], 7)
+    plain = torch.randn(logits.shape).to(dtype)
+    varied = torch.randint(2**62, [len(logits)])
+    want = grouped_oracle.tokens(plain, plain.isfinite(), (-varied).tolist(), varied.tolist(), 0.7)
+    assert_same(tokens_of(tickets(pipe, "grouped", plain, -varied, varied, 0.7)), want)
     every = [
         (1.0,),
         (0.0,),

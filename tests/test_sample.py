@@ -79,6 +79,27 @@ def test_awkward_rows(backend, count, dtype, seed, position, temperature, top_k,
     assert_same(got, expected(logits, seed, position, *filters, min_p_first=min_p_first))
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("count", [1, 2, 8, 17, 64])
+def test_many_short_rows(kernels, count, dtype):
+    """The kernel gives each a lane of a vector. In half of them all scores lie within a few ulps."""
+    rows = 203
+    seeds, places = torch.randint(-(2**63), 2**63 - 1, (rows,)), torch.randint(2**63 - 1, (rows,))
+    temperatures = torch.tensor([1, 0.7, 1.3, 0, 1e-42, 3e38, 2.5]).repeat(29)
+    logits = torch.randn(count, rows).t() * 2
+    logits[::2] = grouped_race.noise(seeds, places, count).log()[::2] * temperatures[::2, None].clamp(0.1, 9)
+    logits[::5, 1::2] = -math.inf
+    logits = logits.to(dtype)
+    top_k = torch.tensor([0, 64, -1, 0, 0, 2] * 34)[:rows]
+    kept = ao.filter_logits(logits, temperatures, top_k) > -math.inf
+    want = grouped_oracle.tokens(logits, kept, seeds.tolist(), places.tolist(), temperatures)
+    assert_same(ao.sample(logits, seeds, places, temperatures, top_k), want)
+    for value, problem in (math.nan, "has a NaN"), (math.inf, "has a NaN"), (-math.inf, "has nothing"):
+        logits[21] = value
+        with refused(f"row 21 of logits {problem}"):
+            ao.sample(logits, seeds, places)
+
+
 def test_a_winner_at_the_very_edge_of_the_nucleus(backend):
     """top_p goes float by float across the mass above the unfiltered winner, where only exact masses can tell."""
     row = torch.randn(3000) * 2

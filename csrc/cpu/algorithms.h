@@ -26,6 +26,7 @@
 #include "grouped_row.h"
 #include "grouped_race.h"
 #include "grouped_nucleus.h"
+#include "grouped_short_rows.h"
 #include "grouped_sample.h"
 // clang-format on
 

@@ -3,6 +3,28 @@
 
 constexpr uint32_t kGroupDomain = 2, kTokenDomain = 3;
 
+inline int64_t ticket_without_score(int32_t token) { return int64_t{1} << 31 | (kTokenMask - token); }
+
+// -ln(1 - u).
+inline F32 exponential_of(F32 u) {
+  u = minimum(u, splat<F32>(1 - 0x1p-24f));
+  const Split far = split(1.0f - u);
+  return -log_of(Split{u < 0.25f ? -u : far.f, zero_unless(u >= 0.25f, far.exponent)});
+}
+
+inline F32 uniform_of_word(U32 own_words) { return to_float(own_words) * 0x1p-32f + 0x1p-33f; }
+
+// A token's noise is the sum of these two. This is its group's least, which its own word refines.
+inline F32 least_noise(U32 group_words, U32 own_words) {
+  const F32 upper_bits = __builtin_convertvector((I32)(group_words / kRaceGroup), F32);
+  return exponential_of((uniform_of_word(own_words) + upper_bits) * 0x1p-26f) * (1.0f / kRaceGroup);
+}
+
+// `places` are those of the tokens in their groups.
+inline F32 excess_noise(U32 group_words, U32 own_words, U32 places) {
+  return zero_unless(places != group_words % kRaceGroup, exponential_of(uniform_of_word(own_words)));
+}
+
 // The race's (logit - largest) / temperature, for a temperature above 0. It never falls as the logit rises.
 class Exponents {
  public:
@@ -11,6 +33,8 @@ class Exponents {
         lift_(temperature < 0x1p-100f ? 0x1p64f : 1.0f),
         reciprocal_(1.0f / (temperature * shrink_ * lift_)),
         largest_(largest * shrink_) {}
+
+  static bool is_ordinary(float temperature) { return temperature >= 0x1p-100f && temperature < 0x1p100f; }
 
   F32 of(F32 logits) const { return (logits * shrink_ - largest_) * lift_ * reciprocal_; }
 
@@ -95,13 +119,6 @@ class GroupedRace {
     return (127 + 32 - __builtin_convertvector(bits, F32) * 0x1p-23f) * float(kLn2) + 1e-3f;
   }
 
-  // -ln(1 - u).
-  static F32 exponential(F32 u) {
-    u = minimum(u, splat<F32>(1 - 0x1p-24f));
-    const Split far = split(1.0f - u);
-    return -log_of(Split{u < 0.25f ? -u : far.f, zero_unless(u >= 0.25f, far.exponent)});
-  }
-
   [[gnu::noinline]] void race_group(int64_t g, const Philox& token_words, const Exponents& exponents, Ranks ranks,
                                     const MinP& min_p) {
     constexpr int kStride = round_up(16, kBatch);
@@ -135,9 +152,8 @@ class GroupedRace {
       const I32 may_win = load<F32>(bounds + i) >= best_score_;
       if (!less(may_win, I32{})) continue;
       const F32 logits = load<F32>(group + i);
-      const F32 own = to_float(own_words_at(i)) * 0x1p-32f + 0x1p-33f;
-      const F32 least = exponential((own + float(word / kRaceGroup)) * 0x1p-26f) * (1.0f / kRaceGroup);
-      const F32 noise = least + zero_unless(~is_least_at(i), exponential(own));
+      const U32 words = splat<U32>(word), own = own_words_at(i);
+      const F32 noise = least_noise(words, own) + excess_noise(words, own, lane_numbers() + uint32_t(i));
       keep_best(exponents.of(logits) - log_of(split(noise)), may_win & min_p.keeps(logits), g * kRaceGroup + i);
     }
   }

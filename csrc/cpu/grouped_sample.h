@@ -14,7 +14,7 @@ class GroupedSampler {
     if (!(largest < kInfinity) || !are_allowed(job.settings, r)) return kInvalidTicket;
     if (largest == -kInfinity) return kNoTicket;
     const int32_t token = job.settings[kTemperature].of(r) == 0 ? first_with(largest) : draw(job, r, largest);
-    return int64_t{1} << 31 | (kTokenMask - token);
+    return ticket_without_score(token);
   }
 
  private:
@@ -104,5 +104,12 @@ class GroupedSampler {
 
 void race_groups(const GroupedJob& job, int64_t row_begin, int64_t row_end) {
   GroupedSampler sampler(job.logits);
-  for (int64_t r = row_begin; r < row_end; ++r) job.tickets[r] = sampler.sample(job, r);
+  int64_t r = row_begin;
+  for (; job.logits.columns <= kRaceGroup && r + kWidth <= row_end; r += kWidth) {
+    const Mask served = ShortRows(job).sample(r);
+    for (int lane = 0; lane < kWidth; ++lane) {
+      if (!(served >> lane & 1)) job.tickets[r + lane] = sampler.sample(job, r + lane);
+    }
+  }
+  for (; r < row_end; ++r) job.tickets[r] = sampler.sample(job, r);
 }

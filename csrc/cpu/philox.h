@@ -58,6 +58,7 @@ class Philox {
   }
 
  private:
+  friend class PhiloxOfRows;
   using Keys = U32[2];
 
   [[gnu::always_inline]] void set_keys(uint64_t seed, const uint32_t (&folded)[10][2]) {
@@ -211,4 +212,35 @@ class Philox {
   }
 
   Keys keys_[10];
+};
+
+// Each lane has a seed and a position of its own.
+class PhiloxOfRows {
+ public:
+  PhiloxOfRows(const int64_t* seeds, const int64_t* positions) {
+    U32 k0{}, k1{};
+    for (int lane = 0; lane < kWidth; ++lane) {
+      k0[lane] = seeds[lane];
+      k1[lane] = seeds[lane] >> 32;
+      low_[lane] = positions[lane];
+      high_[lane] = positions[lane] >> 32;
+    }
+    for (int round = 0; round < 10; ++round, k0 += kKeyStep0, k1 += kKeyStep1) {
+      // Each round swaps the lanes before it mixes its key in.
+      keys_[round][0] = round % 2 ? k0 : swap_lanes(k0);
+      keys_[round][1] = round % 2 ? k1 : swap_lanes(k1);
+    }
+  }
+
+  // The block with the counter (position, number, last word). Word `w` goes to `out + w * stride`.
+  void block(uint32_t number, uint32_t last_word, uint32_t* out, int64_t stride) const {
+    Philox::Counters<U32> counters{low_, swap_lanes(high_), splat<U32>(number), splat<U32>(last_word)};
+#pragma GCC unroll 10
+    for (const auto& keys : keys_) counters.round(keys);
+    counters.write<0, 4>(out, stride);
+  }
+
+ private:
+  U32 low_{}, high_{};
+  Philox::Keys keys_[10];
 };
