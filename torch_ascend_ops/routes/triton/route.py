@@ -86,7 +86,8 @@ class Triton(Route):
     def sample(self, logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
         from .sample import sample
 
-        return sample(logits, keys.move_to_device(logits.device), settings.move_to(keys.op, logits.device))
+        keys = keys.move_to_device(logits.device)
+        return sample(_with_dense_rows(logits), keys, settings.move_to(keys.op, logits.device))
 
     def sample_probs(self, probs: Tensor, keys: RowKeys) -> Tensor:
         from .race import race_rows

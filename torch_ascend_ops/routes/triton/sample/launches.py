@@ -20,9 +20,7 @@ def _may_be_on(setting: Tensor | float) -> bool:
 
 
 def sample(logits: Tensor, keys: RowKeys, settings: Settings) -> Tensor:
-    """The token of each row of `logits`, which is not empty, or -1 for a bad row. All tensors are on the device."""
-    if logits.stride(1) != 1:
-        logits = logits.contiguous()
+    """The token of each row, or -1 for a bad one. The rows are dense and not empty, and all is on the device."""
     rows, columns = logits.shape
     tokens = logits.new_empty(rows, dtype=torch.int64)
     notes = logits.new_empty(rows, count_notes(columns), dtype=torch.float32)
