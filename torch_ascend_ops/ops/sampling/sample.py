@@ -197,7 +197,7 @@ def sample_from_logits(
 ) -> Tensor:
     """Draws one token for each row of logits: `sample_from_probs` after temperature, top-k, top-p and then min-p.
 
-    Use it to replay seeds that were stored with it. `sample` has the same odds, and is several times faster.
+    Use it to replay seeds that were stored with it. `sample` has the same odds, and is faster.
     Each setting is one number, or has one value for each row or for each index of dim 0.
 
     Args:
