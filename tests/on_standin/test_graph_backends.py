@@ -145,10 +145,19 @@ def test_an_input_is_filled_in_place(proofs, backend):
 
 @never_syncs
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_number_that_changes_is_never_replayed_stale(proofs, backend):
-    def step(x, seeds, seed, p):
-        return ao.stateless_dropout(x, seed, p), ao.filter_logits(x, p), ao.sample(x, seeds, seeds, p, min_p=p)
-
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x, seeds, seed, p: [ao.stateless_dropout(x, seed, p), ao.filter_logits(x, p)],
+        lambda x, seeds, seed, p: [ao.sample(x, seeds, seeds, p, min_p=p)],
+        lambda x, seeds, seed, p: [ao.stateless_dropout(x, seeds, p)],
+        lambda x, seeds, seed, p: [ao.filter_logits(x, p)],
+        lambda x, seeds, seed, p: [ao.stateless_dropout(x, seed, 0.5)],
+    ],
+    ids=["together", "sample", "p", "temperature", "seed"],
+)
+def test_a_number_that_changes_is_never_replayed_stale(proofs, backend, step):
+    """Each alone too, since one call that makes a number a constant hides the fault in the others."""
     x, seeds, compiled = torch.rand(3, 9), torch.arange(3), torch.compile(step, backend=backend, fullgraph=True)
     for seed, p in enumerate((0.1, 0.3, 0.5, 0.7, 0.9)):
         for _ in range(3):  # the last is a replay
